@@ -1,0 +1,206 @@
+# Every key is described in docs/config.md. Override from the command line with, for example,
+#   --config study=rotated-mnist trials=13 conditions=0,45,0+15 measures=entropy,mmd device=cpu
+study: quick
+
+data_dir: data # datasets, downloaded or put there by you
+store: store # checkpoints and cached work, shared by all studies
+results: results
+measure_files: [] # your own measures: see docs/adding-a-measure.md
+
+studies:
+  # Minutes on a laptop, with no download.
+  quick:
+    reduced: 5,000 digits, an eighth of the network's width, 700 steps, 3 conditions of 12 models
+    dataset: RotatedMNIST-5k
+    conditions: [[0, 15], [45], [30, 75]]
+    trials: 12
+    network: {width: 8}
+    training:
+      steps: 700
+      learning_rate: 10^U(-2.8, -1.5)
+      batch_size: 2^U(3, 4.5)
+      precision: float32
+    samples: 400
+    noise: {models: 1}
+    settings:
+      jacobian: {samples: 250}
+      mixup: {samples: 600}
+      fisher: {samples: 40}
+      sharpness: {samples: 256, batch_size: 64, steps: 3, bisections: 8}
+      divergence: {steps: 80, restarts: 1}
+      divergence_plus: {steps: 80, restarts: 1}
+      theory: {steps: 100}
+      projnorm: {steps: 80, batch_size: 32}
+      rotation: {samples: 300, steps: 100}
+      invariance: {samples: 200}
+
+  # The paper's protocol: 21 conditions × 100 trials × 3 splits. Needs GPUs.
+  rotated-mnist:
+    dataset: RotatedMNIST
+    trials: 100
+    splits: 3
+    training:
+      steps: 5000
+      learning_rate: 10^U(-4.5, -2.5)
+      batch_size: 2^U(3, 9)
+    samples: 2000
+    shard_size: 50
+    settings:
+      fisher: {samples: 200}
+
+  # The same on all of MNIST, sized for 2 cores. A fifth of the steps, at five times the rate.
+  rotated-mnist-small:
+    extends: quick
+    reduced: a quarter of the network's width, 1,000 steps, batches under 23, 7 conditions of 30 models
+    dataset: RotatedMNIST
+    conditions: [[0], [45], [0, 15], [15, 60], [30, 45], [45, 75], [0, 75]]
+    trials: 30
+    network: {width: 16}
+    training:
+      steps: 1000
+      learning_rate: 10^U(-3.8, -1.8)
+    shard_size: 30
+
+  pacs:
+    dataset: PACS
+    trials: 100
+    splits: 3
+    network: {name: resnet50.tv_in1k}
+    training:
+      steps: 5000
+      learning_rate: 10^U(-5, -3.5)
+      batch_size: 2^U(3, 5.5)
+      weight_decay: 10^U(-6, -2)
+      dropout: [0, 0.1, 0.5]
+      augment: true
+    memory_mb: 16000
+    minutes: 720
+
+  vlcs: {extends: pacs, dataset: VLCS}
+  office-home: {extends: pacs, dataset: OfficeHome, settings: {fisher: {samples: 10}}}
+
+  # All three datasets of the paper: 12,300 models. See `shiftgauge plan` first.
+  paper:
+    combines: [rotated-mnist, pacs, vlcs]
+
+  # All of PACS, in under an hour on 2 cores.
+  pacs-small:
+    extends: pacs
+    reduced: ResNet-18 at 64 px, 150 steps, batches under 16, 5 conditions of 12 models
+    image_size: 64
+    conditions: [[art_painting], [sketch], [art_painting, cartoon], [cartoon, photo], [photo, sketch]]
+    trials: 12
+    splits: 1
+    network: {name: resnet18.tv_in1k}
+    training: {steps: 150, batch_size: "2^U(3, 4)"}
+    samples: 300
+    shard_size: 6
+    noise: {models: 1}
+    memory_mb: 6000
+    settings:
+      jacobian: {samples: 48}
+      mixup: {samples: 128}
+      fisher: {samples: 8}
+      sharpness: {samples: 64, batch_size: 32, steps: 2, bisections: 7}
+      divergence: {steps: 80, restarts: 1}
+      divergence_plus: {steps: 30, restarts: 1}
+      theory: {steps: 100}
+      projnorm: {steps: 16, batch_size: 32}
+      rotation: {samples: 150, steps: 100}
+      invariance: {samples: 48}
+
+  # The Projection Norm experiment, offline: each model against 50 corrupted test sets.
+  projnorm-quick:
+    reduced: 5,000 digits and a small network trained from scratch, 200 steps of ProjNorm training
+    dataset: CorruptedMNIST-5k
+    trials: 4 # `agreement` needs other models
+    network: {width: 8}
+    training: {steps: 1500, learning_rate: 0.01, batch_size: 64, schedule: cosine, precision: float32}
+    measures: &talk [projnorm, confidence, entropy_target, agreement, rotation, doc, nuclear_norm, cot, atc]
+    settings:
+      projnorm: {steps: 200, batch_size: 64}
+    control: false
+    shard_size: 1
+
+  # The authors' protocol: 20 epochs of CIFAR-10 at 224 px, then 95 sets of CIFAR-10-C. Needs a GPU.
+  projnorm-cifar10:
+    dataset: CIFAR-10-C
+    trials: 2
+    network: {name: resnet18.tv_in1k, input_size: 224}
+    training:
+      steps: 7820
+      learning_rate: 0.001
+      batch_size: 128
+      optimizer: sgd
+      schedule: cosine
+      batch_norm: live
+    measures: *talk
+    samples: 10000
+    control: false
+    shard_size: 1
+    memory_mb: 16000
+    minutes: 720
+
+# None of these addresses has been tried by the project, and the Drive checksums come from a third
+# party. Override `urls` or `checksum` in your own config, or put the files in data_dir yourself.
+datasets:
+  RotatedMNIST-5k: {kind: rotated-digits}
+  CorruptedMNIST-5k: {kind: corrupted-digits}
+  RotatedMNIST:
+    kind: rotated-mnist
+    path: MNIST
+    downloads: # checksums are of the unpacked files
+      train-images-idx3-ubyte.gz:
+        checksum: md5:6bbc9ace898e44ae57da46a324031adb
+        urls:
+          - https://ossci-datasets.s3.amazonaws.com/mnist/train-images-idx3-ubyte.gz
+          - https://storage.googleapis.com/cvdf-datasets/mnist/train-images-idx3-ubyte.gz
+      train-labels-idx1-ubyte.gz:
+        checksum: md5:a25bea736e30d166cdddb491f175f624
+        urls:
+          - https://ossci-datasets.s3.amazonaws.com/mnist/train-labels-idx1-ubyte.gz
+          - https://storage.googleapis.com/cvdf-datasets/mnist/train-labels-idx1-ubyte.gz
+      t10k-images-idx3-ubyte.gz:
+        checksum: md5:2646ac647ad5339dbf082846283269ea
+        urls:
+          - https://ossci-datasets.s3.amazonaws.com/mnist/t10k-images-idx3-ubyte.gz
+          - https://storage.googleapis.com/cvdf-datasets/mnist/t10k-images-idx3-ubyte.gz
+      t10k-labels-idx1-ubyte.gz:
+        checksum: md5:27ae3e4e09519cfbb04c329615203637
+        urls:
+          - https://ossci-datasets.s3.amazonaws.com/mnist/t10k-labels-idx1-ubyte.gz
+          - https://storage.googleapis.com/cvdf-datasets/mnist/t10k-labels-idx1-ubyte.gz
+  PACS:
+    path: PACS
+    environments: [art_painting, cartoon, photo, sketch]
+    downloads:
+      PACS.zip:
+        checksum: md5:fd5db817f7cdafeef3bfd525aaf9b42e
+        urls: ["https://drive.usercontent.google.com/download?confirm=t&id=1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd"]
+  VLCS:
+    path: VLCS
+    environments: [Caltech101, LabelMe, SUN09, VOC2007]
+    downloads:
+      VLCS.tar.gz:
+        checksum: md5:8870171eba660927d9668f4e515928e4
+        urls: ["https://drive.usercontent.google.com/download?confirm=t&id=1skwblH1_okBwxWxmRsp9_qi15hyPpxg8"]
+  OfficeHome:
+    path: office_home
+    environments: [Art, Clipart, Product, Real World]
+    downloads:
+      office_home.zip:
+        checksum: md5:b1c14819770c4448fd5b6d931031c91c
+        urls: ["https://drive.usercontent.google.com/download?confirm=t&id=1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC"]
+  CIFAR-10-C:
+    kind: cifar10-c
+    environments:
+      [brightness, contrast, defocus_blur, elastic_transform, fog, frost, gaussian_blur,
+       gaussian_noise, glass_blur, impulse_noise, jpeg_compression, motion_blur, pixelate,
+       saturate, shot_noise, snow, spatter, speckle_noise, zoom_blur]
+    downloads:
+      cifar-10-python.tar.gz:
+        checksum: md5:c58f30108f718f92721af3b95e74349a
+        urls: ["https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"]
+      CIFAR-10-C.tar:
+        checksum: md5:56bf5dcef84df0e2308c6dcbcbbd8499
+        urls: ["https://zenodo.org/records/2535967/files/CIFAR-10-C.tar"]

@@ -1,0 +1,5 @@
+# Loaded by itself. Paths carry fingerprints of code and settings, so no other trigger is needed.
+rerun-triggers: mtime
+rerun-incomplete: true
+scheduler: greedy
+keep-going: true

@@ -1,0 +1,19 @@
+"""Checkpoints are not declared outputs, so Snakemake never deletes one. A manifest stands in."""
+
+
+rule train:
+    input:
+        lambda wildcards: ancient(graph.train_inputs(wildcards.key)),
+    output:
+        store.trained("{key}"),
+    log:
+        LOGS / "train/{key}.log",
+    conda:
+        ENVIRONMENT
+    threads: lambda wildcards: graph.resources("train", wildcards.key, 1)["threads"]
+    resources:
+        gpu=asks("train", "gpu"),
+        mem_mb=asks("train", "mem_mb"),
+        runtime=asks("train", "runtime"),
+    shell:
+        job("train")

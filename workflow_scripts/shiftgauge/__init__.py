@@ -1,0 +1,20 @@
+"""Predict a classifier's error on a domain without labels."""
+
+from typing import TYPE_CHECKING, Any
+
+from shiftgauge.errors import Missing, UserError
+
+if TYPE_CHECKING:
+    from shiftgauge.api import estimate, measure
+
+__all__ = ["Missing", "UserError", "estimate", "measure"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that planning and `--help` stay quick.
+    if name in ("estimate", "measure"):
+        from shiftgauge import api
+
+        return getattr(api, name)
+    raise AttributeError(name)

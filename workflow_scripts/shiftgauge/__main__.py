@@ -1,0 +1,3 @@
+from shiftgauge.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""From measure values to tables."""

@@ -1,0 +1,23 @@
+"""The files of a results folder."""
+
+from typing import Literal
+
+# "domains": many models, few targets (Vedantam et al.). "shifts": few models, many targets.
+Experiment = Literal["domains", "shifts"]
+
+RESULTS_VERSION = 1  # stamped in each Parquet file
+ALL_TABLES = "tables/all.json"  # with titles and captions, for the figures and the report
+GATHERED = ("models.parquet", "measures.parquet", "control.parquet", "noise.parquet", "study.json")
+
+
+def tables(experiment: Experiment) -> list[str]:
+    if experiment == "shifts":
+        return ["projnorm", "linear_example", "missing"]
+    paper = ["table1", "all_measures", "bounds", "noise", "combinations", "control"]
+    return [*paper, "leaderboard", "by_step", "missing"]
+
+
+def figures(experiment: Experiment) -> list[str]:
+    if experiment == "shifts":
+        return ["scatter", "linear_example"]
+    return [f"fig{number}" for number in range(1, 7)]

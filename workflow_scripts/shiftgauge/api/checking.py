@@ -1,0 +1,32 @@
+"""`shiftgauge domainbed check`: a run's accuracies recomputed from the original files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from shiftgauge.api.sampling import Sampler
+from shiftgauge.data import digits
+from shiftgauge.data.datasets import Dataset, Environment
+from shiftgauge.data.domainbed import FOLDERS, Run
+from shiftgauge.data.hashes import Hashes
+from shiftgauge.data.images import Images, Part
+from shiftgauge.errors import UserError
+from shiftgauge.measures.replay import Accuracy, Replay
+
+
+def check(folder: Path, data_dir: Path, device: str | None = None) -> Iterator[Accuracy]:
+    """Writes nothing."""
+    run = Run.read(folder)
+    if run.dataset not in FOLDERS:
+        raise UserError(f"The run is on {run.dataset}; shiftgauge supports {', '.join(FOLDERS)}.")
+    path = data_dir / FOLDERS[run.dataset]
+    if not path.is_dir():
+        raise UserError(f"There is no folder {path}. Give DomainBed's data_dir as --data-dir.")
+
+    def environments(interpolation: str) -> list[Part]:
+        if run.dataset == "RotatedMNIST":
+            return run.rotated(digits.read_mnist(path), interpolation)
+        dataset = Dataset(path=path)
+        each = (Environment(name=n, dataset=dataset, size=224, raw=True) for n in dataset.names())
+        return [Part(Images.of(x), labels) for x, labels, _ in (e.open(Hashes()) for e in each)]
+
+    return Replay(run, Sampler(folder, device, None, None, None).model, environments).accuracies()

@@ -1,0 +1,1 @@
+"""Datasets: finding, fetching, decoding and splitting them."""

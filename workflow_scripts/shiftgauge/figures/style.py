@@ -1,0 +1,80 @@
+"""What all figures share."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from shiftgauge.files import atomic
+
+WIDTH = 6.75  # inches: two columns
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")  # Okabe–Ito
+STYLE = {
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "grid.color": "#ececec",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # names come from users
+}
+
+
+@dataclass
+class Drawn:
+    figure: Figure
+    caption: str
+
+    def save(self, path: Path, label: str) -> None:
+        if label:
+            note = textwrap.fill(label, int(self.figure.get_figwidth() * 19))
+            self.figure.text(0.01, -0.01, note, va="top", size=6, color="#666666")
+        for ending, metadata in ((".pdf", {"CreationDate": None}), (".png", None)):
+            with atomic(path.with_suffix(ending)) as temporary:
+                self.figure.savefig(temporary, dpi=200, bbox_inches="tight", metadata=metadata)
+
+
+def panels(
+    count: int, height: float = 2.8, across: int = 3, **shared: bool
+) -> tuple[Figure, list[Axes]]:
+    columns, rows = min(count, across), -(-count // across)
+    figure = Figure((WIDTH if count > 1 else 4.5, height * rows), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)  # type: ignore[call-overload]
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
+
+
+def colours(count: int) -> Sequence:
+    if count <= len(COLOURS):
+        return COLOURS
+    return [mpl.colormaps["turbo"](0.05 + 0.9 * i / (count - 1)) for i in range(count)]
+
+
+def legend(axes: Axes, entries: dict[str, Artist], title: str = "", below: int = 0) -> None:
+    """`below` puts it under the axes, in about that many characters of width."""
+    place: dict[str, Any] = {}
+    if below:
+        columns = max(1, below // (max(map(len, entries)) + 6))
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": columns}
+    made = axes.legend(
+        list(entries.values()), ["."] * len(entries), title=title, fontsize=7, **place
+    )
+    for text, name in zip(made.get_texts(), entries, strict=True):
+        text.set_text(name)  # passed directly, a name that starts with _ would be dropped
+
+
+def unavailable(why: str) -> Drawn:
+    figure, (axes,) = panels(1, 1)
+    axes.text(0.5, 0.5, why, ha="center", va="center")
+    axes.axis("off")
+    return Drawn(figure, why)

@@ -1,0 +1,1 @@
+"""Measures of a checkpoint. Each file in `families/` is one family."""

@@ -1,0 +1,1 @@
+"""One file per family of measures, found by `shiftgauge.measures.registry`."""

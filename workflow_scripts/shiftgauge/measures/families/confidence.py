@@ -1,0 +1,22 @@
+"""Mean confidence, and the error estimates built on it.
+
+`atc` is the share of the target whose score lies under a threshold, set so that the same share of
+source validation is its error. `doc` adds the drop in temperature-scaled confidence to that error.
+"""
+
+from shiftgauge.measures.calibration import difference_of_confidences, thresholded
+from shiftgauge.measures.case import Case, Values
+
+MEASURES = ["confidence", "atc", "atc_entropy", "doc"]
+ESTIMATES = ["atc", "atc_entropy", "doc"]
+NEEDS = ["logits"]
+REFERENCE = "Hendrycks and Gimpel 2017; ATC: Garg et al. 2022; DoC: Guillory et al. 2021"
+
+
+def compute(case: Case) -> Values:
+    return {
+        "confidence": case.target.probabilities.max(1).mean(),
+        "atc": thresholded(case.target, case.validation),
+        "atc_entropy": thresholded(case.target, case.validation, entropy=True),
+        "doc": difference_of_confidences(case.target, case.validation),
+    }

@@ -1,0 +1,34 @@
+"""Input sensitivity: the Frobenius norm of ∂p/∂x, per example."""
+
+import numpy as np
+import torch
+
+from shiftgauge.measures.case import Case, Sample, Values
+from shiftgauge.measures.classifier import Classifier
+from shiftgauge.measures.contrast import contrasts
+
+MEASURES = ["jacobian", "jacobian_ratio", "jacobian_diff", "jacobian_log_ratio"]
+NEEDS = ["model"]
+REFERENCE = "Novak et al. 2018; Vedantam et al. 2021"
+
+
+def norms(sample: Sample, model: Classifier, count: int) -> np.ndarray:
+    """One backward pass per class and batch."""
+    found = []
+    for batch in model.batches(sample.images[:count]):
+        x = batch.detach().requires_grad_()
+        z = model(x)
+        total = torch.zeros(len(x), dtype=torch.float64, device=x.device)
+        for column in z.softmax(1).unbind(1):
+            # Each example's ∂p_k/∂z goes back at unit size, so that tiny ones do not underflow.
+            (slope,) = torch.autograd.grad(column.sum(), z, retain_graph=True)
+            size = slope.abs().amax(1).clamp(min=1e-30)
+            (gradient,) = torch.autograd.grad(z, x, slope / size[:, None], retain_graph=True)
+            total += (size * gradient.flatten(1).norm(dim=1, dtype=torch.float64)) ** 2
+        found.append(total.sqrt())
+    return torch.cat(found).cpu().numpy()
+
+
+def compute(case: Case, *, samples: int = 1000) -> Values:
+    source = case.source.once(norms, case.model, samples)
+    return contrasts("jacobian", norms(case.target, case.model, samples), source)

@@ -1,0 +1,94 @@
+"""Magnitude-aware sharpness, 1/α².
+
+α is the largest radius in [0, 2] within which no perturbation with every |δ_i| ≤ α|w_i| lowers
+training accuracy by more than 0.1. The bisection is geometric, as α spans orders of magnitude.
+"""
+
+import copy
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from shiftgauge.errors import Missing
+from shiftgauge.measures.case import Case, Labelled, Values
+from shiftgauge.measures.classifier import Classifier
+
+MEASURES = ["sharpness"]
+NEEDS = ["model"]
+REFERENCE = "Jiang et al. 2019; Vedantam et al. 2021"
+
+SMALLEST, LARGEST, DROP = 2e-5, 2.0, 0.1
+
+
+def sharpness(
+    source: Labelled,
+    original: Classifier,
+    samples: int,
+    batch_size: int,
+    steps: int,
+    starts: int,
+    bisections: int,
+    seed: int,
+) -> float | Missing:
+    model, images = copy.deepcopy(original).requires_grad_(), source.images[:samples]
+    weights, centres = list(model.parameters()), list(original.parameters())
+    labels = torch.tensor(source.labels[: len(images)], device=model.device)
+    correct = np.sum((source.predictions == source.labels)[: len(images)])
+
+    def gradients(rows: np.ndarray) -> list[Tensor]:
+        model.zero_grad()
+        done, wanted = 0, labels[torch.from_numpy(rows)]
+        for x in model.batches(images[rows]):
+            F.cross_entropy(
+                model(x).double(), wanted[done : done + len(x)], reduction="sum"
+            ).backward()
+            done += len(x)
+        return [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
+
+    @torch.no_grad()
+    def move(shares: list[Tensor], alpha: float) -> None:
+        for weight, centre, share in zip(weights, centres, shares, strict=True):
+            torch.addcmul(centre, centre.abs(), share, value=alpha, out=weight)
+
+    def breaks(alpha: float, start: int) -> bool:
+        """Projected sign-gradient ascent, from the weights themselves or from a random point."""
+        rng = np.random.default_rng([seed, start])
+        generator = torch.Generator(model.device).manual_seed(seed + start)
+        shares = [torch.zeros_like(weight) for weight in centres]
+        for share in shares if start else []:
+            share.uniform_(-1, 1, generator=generator)
+        for _ in range(steps):
+            move(shares, alpha)
+            uphill = gradients(rng.permutation(len(images))[:batch_size])
+            for share, gradient in zip(shares, uphill, strict=True):
+                share.add_(gradient.sign_(), alpha=2.5 / steps).clamp_(-1, 1)
+        move(shares, alpha)
+        with torch.no_grad():
+            predicted = torch.cat([model(x).argmax(1) for x in model.batches(images)])
+        return correct - (predicted == labels).sum().item() > DROP * len(images) + 1e-9
+
+    low, high = SMALLEST, LARGEST
+    for _ in range(bisections):
+        alpha = math.sqrt(low * high)
+        low, high = (low, alpha) if any(breaks(alpha, s) for s in range(starts)) else (alpha, high)
+    if low == SMALLEST:
+        return Missing("accuracy drops at the smallest radius tried")
+    if high == LARGEST and not any(breaks(high, start) for start in range(starts)):
+        return 1 / high**2
+    return 1 / (low * high)
+
+
+def compute(
+    case: Case,
+    *,
+    samples: int = 1000,
+    batch_size: int = 64,
+    steps: int = 5,
+    starts: int = 3,
+    bisections: int = 10,
+) -> Values:
+    settings = samples, batch_size, steps, starts, bisections, case.seed
+    return {"sharpness": case.source.once(sharpness, case.model, *settings)}

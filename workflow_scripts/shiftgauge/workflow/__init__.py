@@ -1,0 +1,1 @@
+"""What Snakemake runs: the config, the plan and the jobs."""

@@ -1,0 +1,25 @@
+"""Run a stage of a plan: `python -m shiftgauge.workflow PLAN STAGE [KEY]`.
+
+Snakemake gives each job its key. Without one, all of the stage's jobs run in turn, and the stage
+`all` runs the whole study, so a machine needs no Snakemake. `shiftgauge plan` writes the PLAN.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+# Before NumPy loads: its thread count changes rounding, and Snakemake's varies with --cores.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ[variable] = "1"
+
+from shiftgauge.errors import UserError  # noqa: E402
+from shiftgauge.workflow.stages import run  # noqa: E402
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (3, 4):
+        sys.exit(__doc__)
+    try:
+        run(Path(sys.argv[1]), *sys.argv[2:])
+    except UserError as error:
+        print(f"shiftgauge: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,207 @@
+"""The config's schema, and one study resolved from it with the command line's overrides."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
+
+from shiftgauge.data.datasets import Dataset
+from shiftgauge.errors import UserError, unknown
+from shiftgauge.files import seed_of
+from shiftgauge.models.architecture import DIGITS
+from shiftgauge.schema import Settings
+
+LOG_UNIFORM = re.compile(r"(\d+)\^U\(\s*(-?\d+\.?\d*)\s*,\s*(-?\d+\.?\d*)\s*\)")
+
+
+def _distribution(value: Any) -> Any:
+    if isinstance(value, str) and LOG_UNIFORM.fullmatch(value):
+        return value
+    try:
+        if choices := [float(v) for v in (value if isinstance(value, list) else [value])]:
+            return choices
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(
+        f"expected a number, a list of them or a form like 10^U(-5, -3), not {value!r}"
+    )
+
+
+def _listed(value: Any) -> Any:
+    """Lists can be typed as `a,b` on the command line."""
+    if isinstance(value, str | int):
+        return [item.strip() for item in str(value).split(",") if item.strip()]
+    return value
+
+
+def _conditions(value: Any) -> Any:
+    value = _listed(value)
+    if not isinstance(value, list):
+        return value
+    return [item if isinstance(item, list) else str(item).split("+") for item in value]
+
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+ -]*", name):
+        raise ValueError("a study's name becomes a folder: use letters, digits, space and . _ + -")
+    return name
+
+
+Distribution = Annotated[str | list[float], BeforeValidator(_distribution)]
+
+
+def draw(distribution: str | list[float], *seed: object) -> float:
+    uniform = seed_of(*seed) / 2**60
+    if isinstance(distribution, list):
+        return distribution[int(uniform * len(distribution))]
+    base, low, high = map(float, LOG_UNIFORM.findall(distribution)[0])
+    return float(f"{base ** (low + uniform * (high - low)):.6g}")  # the same on every platform
+
+
+class Network(Settings):
+    name: str = DIGITS
+    width: int = Field(64, gt=0, multiple_of=8)
+    input_size: PositiveInt | None = None
+    options: dict[str, bool | int | float | str] = {}
+    weights: str = "hub"  # of a timm network: "hub", "random" or a file
+
+
+class Training(Settings):
+    steps: PositiveInt = 5000
+    learning_rate: Distribution = [0.001]
+    batch_size: Distribution = [32.0]
+    weight_decay: Distribution = [0.0]
+    dropout: Distribution = [0.0]
+    optimizer: Literal["adam", "sgd"] = "adam"
+    schedule: Literal["constant", "cosine"] = "constant"
+    batch_norm: Literal["frozen", "live"] = "frozen"
+    augment: bool = False
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
+class Noise(Settings):
+    models: NonNegativeInt = 3
+    repeats: PositiveInt = 10
+
+
+class Study(Settings):
+    extends: str | None = None
+    combines: list[str] = []
+    reduced: str = ""  # how it falls short of the published protocol; shown on every result
+    dataset: str = ""
+    domainbed: Path | None = None
+    image_size: int = Field(224, ge=8, le=2048)
+    conditions: Annotated[list[list[str]], BeforeValidator(_conditions)] = []
+    trials: PositiveInt = 12
+    splits: PositiveInt = 1
+    network: Network = Network()
+    training: Training = Training()
+    checkpoints: Annotated[list[PositiveInt], BeforeValidator(_listed)] = []
+    measures: Annotated[list[str], BeforeValidator(_listed)] = []
+    settings: dict[str, dict[str, Any]] = {}
+    samples: int = Field(1000, ge=2)
+    seed: NonNegativeInt = 0
+    control: bool = True
+    noise: Noise = Noise()
+    keep: Annotated[
+        list[Literal["checkpoints", "features", "logits"]], BeforeValidator(_listed)
+    ] = [
+        "checkpoints",
+        "features",
+    ]
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    threads: PositiveInt = 1
+    shard_size: PositiveInt = 25
+    save_seconds: float = Field(300, ge=0)
+    memory_mb: PositiveInt = 8000
+    minutes: PositiveInt = 240
+
+
+class Config(Settings):
+    study: str
+    data_dir: Path
+    store: Path
+    results: Path
+    measure_files: Annotated[list[Path], BeforeValidator(_listed)]
+    studies: dict[Annotated[str, AfterValidator(_folder_name)], Study]
+    datasets: dict[str, Dataset]
+
+
+STUDY_OVERRIDES = Study.model_fields.keys() - {"extends", "combines"}
+TRAINING_OVERRIDES = Training.model_fields.keys()
+
+
+def explained(error: ValidationError, where: str = "") -> UserError:
+    problems = (
+        f"{'.'.join(map(str, filter(None, (where, *problem['loc']))))}: "
+        + problem["msg"].removeprefix("Value error, ")
+        for problem in error.errors()[:5]
+    )
+    return UserError("The config is not valid. " + "\n".join(problems))
+
+
+def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    nested = (k for k in over if isinstance(over[k], dict) and isinstance(base.get(k), dict))
+    return base | over | {key: merged(base[key], over[key]) for key in nested}
+
+
+def _inherited(name: str, config: Config, below: tuple[str, ...] = ()) -> dict[str, Any]:
+    if name not in config.studies:
+        raise unknown("study", name, config.studies)
+    if name in below:
+        raise UserError(f"Study '{name}' extends itself. Remove one `extends`.")
+    study = config.studies[name]
+    base = _inherited(study.extends, config, (*below, name)) if study.extends else {}
+    return merged(base, study.model_dump(exclude_unset=True))
+
+
+def _shortfall(planned: Study, study: Study) -> str:
+    """A label that stays true when the command line shrinks a study."""
+    changed = [
+        f"{name}={new}"
+        for name, old, new in (
+            ("trials", planned.trials, study.trials),
+            ("splits", planned.splits, study.splits),
+            ("steps", planned.training.steps, study.training.steps),
+            ("conditions", planned.conditions, study.conditions),
+        )
+        if old != new
+    ]
+    overridden = f"overridden with {', '.join(changed)}" if changed else ""
+    return "; ".join(filter(None, (study.reduced, overridden)))
+
+
+def resolve(raw: dict[str, Any]) -> tuple[Config, dict[str, Study]]:
+    """The checked config, and the chosen study or the studies that it combines."""
+    valid = {*Config.model_fields, *STUDY_OVERRIDES, *TRAINING_OVERRIDES}
+    if extra := raw.keys() - valid:
+        raise unknown("config key", min(map(str, extra)), valid)
+    overrides = merged(
+        {key: raw[key] for key in raw.keys() & STUDY_OVERRIDES},
+        {"training": {key: raw[key] for key in raw.keys() & TRAINING_OVERRIDES}},
+    )
+    studies = {}
+    try:
+        config = Config(**{key: raw[key] for key in raw.keys() & Config.model_fields.keys()})
+        chosen = _inherited(config.study, config)
+        names = chosen.pop("combines", None)
+        for name in names or [config.study]:
+            given = merged(_inherited(name, config), chosen) if names else chosen
+            study = Study(**merged(given, overrides))
+            studies[name] = study.model_copy(update={"reduced": _shortfall(Study(**given), study)})
+    except ValidationError as error:
+        raise explained(error) from error
+    for name, study in studies.items():
+        if study.dataset not in config.datasets:
+            raise unknown(f"dataset in study '{name}':", study.dataset, config.datasets)
+    if len({study.dataset for study in studies.values()}) < len(studies):
+        raise UserError(f"The studies that '{config.study}' combines must differ in dataset.")
+    return config, studies

@@ -1,0 +1,139 @@
+"""Roughly what a study will take, before it is run."""
+
+import time
+from pathlib import Path
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from shiftgauge.models.architecture import Architecture
+from shiftgauge.models.networks import Network, place
+from shiftgauge.workflow.plan import Plan, PlannedStudy, Shard
+
+ASSUMED_GPU_FLOPS = 50e12  # used where the GPUs are not on this host
+ASSUMED_IMAGES, ASSUMED_CLASSES = 2500, 7  # per environment of a folder not yet downloaded
+# Side, channels and images per environment. All of these have 10 classes.
+BUILT_IN = {
+    "rotated-mnist": (28, 1, 11667),
+    "rotated-digits": (28, 1, 2500),
+    "corrupted-digits": (28, 1, 2000),
+    "cifar10-c": (32, 3, 10000),
+}
+
+
+def _shape(planned: PlannedStudy) -> tuple[Architecture, int]:
+    """The network, and the images per environment."""
+    from shiftgauge.data import folders
+
+    dataset, classes = planned.dataset, 10
+    side, channels, images = BUILT_IN.get(
+        dataset.kind, (planned.study.image_size, 3, ASSUMED_IMAGES)
+    )
+    if dataset.kind == "folder":
+        classes = ASSUMED_CLASSES
+        if dataset.path.exists():
+            found: list[Path] = list(folders.environments_in(dataset.path).values())
+            classes = len(folders.classes_in(found))
+            images = sum(1 for folder in found for _ in folders.images_in(folder)) // len(found)
+    known = {"image_size": side, "channels": channels, "classes": [""] * classes}
+    return planned.architecture.model_copy(update=known), images
+
+
+@torch.no_grad()
+def _seconds_per_image(network: Network, planned: PlannedStudy, bfloat16: bool) -> float:
+    """One forward pass: timed on the study's device if it is here, else from its arithmetic."""
+    a, remote = (
+        network.architecture,
+        planned.study.device == "cuda" and not torch.cuda.is_available(),
+    )
+    device = torch.device("cpu" if remote else planned.study.device)
+    count = 1 if remote else 256 if device.type == "cuda" else 4 if a.image_size > 100 else 32
+    x = place(network, device).normalise(
+        torch.rand(count, a.channels, a.image_size, a.image_size, device=device)
+    )
+    if remote:
+        with FlopCounterMode(display=False) as counter:
+            network(x)
+        return counter.get_total_flops() / ASSUMED_GPU_FLOPS
+    torch.set_num_threads(planned.study.threads)
+    times = []
+    for _ in range(4):
+        start = time.perf_counter()
+        with torch.autocast(device.type, torch.bfloat16, bfloat16):
+            network(x).cpu()
+        times.append(time.perf_counter() - start)
+    return min(times) / count
+
+
+def _measure_passes(planned: PlannedStudy, shard: Shard, images: int, classes: int) -> float:
+    """Forward passes' worth of work per checkpoint, counting a backward pass as two."""
+    s = {name: entry.settings for name, entry in planned.families.items()}
+    cost = {
+        "jacobian": lambda samples: samples * (classes + 1),
+        "mixup": lambda samples, passes, **_: samples * passes,
+        "fisher": lambda samples, **_: samples * classes * 20,
+        "projnorm": lambda steps, batch_size, **_: 3 * steps * batch_size,
+        "rotation": lambda samples, **_: 4 * samples,
+        "invariance": lambda samples, copies: samples * copies,
+    }
+    views = len(shard.targets) + planned.study.control + 1
+    total = images * len(planned.environments) + views * sum(
+        cost[n](**s[n]) for n in cost if n in s
+    )  # type: ignore[operator]
+    if sharp := s.get("sharpness"):
+        total += (
+            2 * sharp["bisections"] * (sharp["samples"] + 3 * sharp["steps"] * sharp["batch_size"])
+        )
+    return total
+
+
+def summary(plan: Plan) -> list[list[str]]:
+    """A table with a row per dataset."""
+    rows = [
+        [
+            "dataset",
+            "models",
+            "trained",
+            "checkpoints",
+            "features",
+            "logits",
+            "training",
+            "measures",
+            "device",
+        ]
+    ]
+    for name, planned in plan.studies.items():
+        study, (architecture, images) = planned.study, _shape(planned)
+        network, classes = Network(architecture).eval(), len(architecture.classes)
+        models = trained = saved = features = training = measuring = 0.0
+        for shard in (shard for shard in plan.shards.values() if shard.study == name):
+            count, kept = len(shard.checkpoints()), min(study.samples, images // 2)
+            models, saved = models + len(shard.models), saved + count
+            features += count * kept * (2 * len(shard.sources) + len(shard.targets))
+            measuring += count * _measure_passes(planned, shard, images, classes)
+            for model in shard.models:
+                if not model.recipe or plan.store.checkpoint(model.id, model.steps[-1]).exists():
+                    trained += 1
+                else:
+                    training += (
+                        3 * model.recipe.steps * model.recipe.batch_size * len(shard.sources)
+                    )
+        floats = {
+            "checkpoints": saved
+            * sum(t.numel() for t in network.state_dict().values())
+            * (not study.domainbed),
+            "features": features * network.head.in_features,
+            "logits": saved * images * len(planned.environments) * classes,
+        }
+        sizes = [
+            f"{4 * n / 1e9:,.2f} GB" + " (deleted)" * (kind not in (*study.keep, "logits"))
+            for kind, n in floats.items()
+        ]
+        training *= _seconds_per_image(network, planned, study.training.precision == "bfloat16")
+        measuring *= _seconds_per_image(network, planned, False)
+        unit = "GPU" if study.device == "cuda" else "job"
+        hours = [f"~{seconds / 3600:,.2f} {unit}-hours" for seconds in (training, measuring)]
+        rows.append(
+            [study.dataset, f"{models:,.0f}", f"{trained:,.0f}", *sizes, *hours, study.device]
+        )
+    return rows
