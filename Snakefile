@@ -1,4 +1,4 @@
-"""shiftgauge: data → training → measures → tables and figures. See README.md."""
+# shiftgauge: data → training → measures → tables and figures. See README.md.
 
 from pathlib import Path
 

@@ -1,5 +1,5 @@
 # Every key is described in docs/config.md. Override from the command line with, for example,
-#   --config study=rotated-mnist trials=13 conditions=0,45,0+15 measures=entropy,mmd device=cpu
+#   --config study=rotated-mnist trials=13 conditions=0,45,0+15 measures=atc,mmd device=cpu
 study: quick
 
 data_dir: data # datasets, downloaded or put there by you
@@ -20,19 +20,18 @@ studies:
       learning_rate: 10^U(-2.8, -1.5)
       batch_size: 2^U(3, 4.5)
       precision: float32
-    samples: 400
     noise: {models: 1}
     settings:
-      jacobian: {samples: 250}
-      mixup: {samples: 600}
-      fisher: {samples: 40}
-      sharpness: {samples: 256, batch_size: 64, steps: 3, bisections: 8}
-      divergence: {steps: 80, restarts: 1}
-      divergence_plus: {steps: 80, restarts: 1}
+      jacobian: {samples: 300}
+      mixup: {samples: 1000}
+      fisher: {samples: 100}
+      sharpness: {samples: 500, batch_size: 128, steps: 3, bisections: 9}
+      divergence: {steps: 50, folds: 3}
+      divergence_plus: {steps: 100, folds: 3}
       theory: {steps: 100}
       projnorm: {steps: 80, batch_size: 32}
       rotation: {samples: 300, steps: 100}
-      invariance: {samples: 200}
+      invariance: {samples: 300}
 
   # The paper's protocol: 21 conditions × 100 trials × 3 splits. Needs GPUs.
   rotated-mnist:
@@ -59,7 +58,11 @@ studies:
     training:
       steps: 1000
       learning_rate: 10^U(-3.8, -1.8)
+    control: false
     shard_size: 30
+    noise: {models: 2}
+    settings:
+      divergence_plus: {steps: 80, folds: 1}
 
   pacs:
     dataset: PACS
@@ -86,24 +89,25 @@ studies:
   # All of PACS, in under an hour on 2 cores.
   pacs-small:
     extends: pacs
-    reduced: ResNet-18 at 64 px, 150 steps, batches under 16, 5 conditions of 12 models
+    reduced: ResNet-18 at 64 px, 150 steps, batches under 16, 5 conditions of 10 models
     image_size: 64
     conditions: [[art_painting], [sketch], [art_painting, cartoon], [cartoon, photo], [photo, sketch]]
-    trials: 12
+    trials: 10
     splits: 1
     network: {name: resnet18.tv_in1k}
     training: {steps: 150, batch_size: "2^U(3, 4)"}
     samples: 300
-    shard_size: 6
+    control: false
+    shard_size: 10
     noise: {models: 1}
     memory_mb: 6000
     settings:
       jacobian: {samples: 48}
       mixup: {samples: 128}
-      fisher: {samples: 8}
+      fisher: {samples: 6}
       sharpness: {samples: 64, batch_size: 32, steps: 2, bisections: 7}
       divergence: {steps: 80, restarts: 1}
-      divergence_plus: {steps: 30, restarts: 1}
+      divergence_plus: {steps: 30}
       theory: {steps: 100}
       projnorm: {steps: 16, batch_size: 32}
       rotation: {samples: 150, steps: 100}

@@ -1,4 +1,4 @@
-"""The plan, and what every rule shares."""
+# The plan, and what every rule shares.
 
 from shiftgauge.analysis import layout
 from shiftgauge.workflow.launch import Launch

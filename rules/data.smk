@@ -1,12 +1,12 @@
-"""Downloads happen on the submitting host: compute nodes often have no network."""
+# Downloads happen on the submitting host: compute nodes often have no network.
 
 
 rule download:
-    localrule: True
     output:
         touch(store.downloaded("{key}")),
     log:
         LOGS / "download/{key}.log",
+    localrule: True
     conda:
         ENVIRONMENT
     shell:
@@ -14,11 +14,11 @@ rule download:
 
 
 rule weights:
-    localrule: True
     output:
         store.weights("{key}"),
     log:
         LOGS / "weights/{key}.log",
+    localrule: True
     conda:
         ENVIRONMENT
     shell:
@@ -26,13 +26,13 @@ rule weights:
 
 
 rule decode:
-    localrule: True
     input:
         lambda wildcards: ancient(graph.decode_inputs(wildcards.key)),
     output:
         store.environment("{key}"),
     log:
         LOGS / "decode/{key}.log",
+    localrule: True
     conda:
         ENVIRONMENT
     shell:

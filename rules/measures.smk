@@ -1,4 +1,4 @@
-"""Later stages go first, so that a study which keeps little never holds much."""
+# Later stages go first, so that a study which keeps little never holds much.
 
 
 rule forward:
@@ -43,7 +43,6 @@ rule measure:
 
 
 rule prune:
-    localrule: True
     input:
         lambda wildcards: graph.prune_inputs(wildcards.key),
     output:
@@ -51,6 +50,7 @@ rule prune:
     log:
         LOGS / "prune/{key}.log",
     priority: 3
+    localrule: True
     conda:
         ENVIRONMENT
     shell:

@@ -1,22 +1,12 @@
-"""Results have fixed names. A stamp named by a fingerprint tells when they are out of date."""
-
-
-rule stamp:
-    localrule: True
-    output:
-        RESULTS / ".stamps/{stage}/{key}",
-    params:
-        folder=subpath(output[0], parent=True),
-    shell:
-        "rm -f {params.folder:q}/* && touch {output:q}"
+# From the store to results/<study>/.
 
 
 rule example:
-    localrule: True
     output:
         store.example("{key}"),
     log:
         LOGS / "example/{key}.log",
+    localrule: True
     conda:
         ENVIRONMENT
     shell:
@@ -24,14 +14,14 @@ rule example:
 
 
 rule gather:
-    localrule: True
     input:
         graph.gather_inputs(),
-        graph.stamp("gather"),
+        lambda wildcards: graph.if_stale("gather"),
     output:
         [RESULTS / name for name in layout.GATHERED],
     log:
         LOGS / "gather" / f"{plan.name}.log",
+    localrule: True
     conda:
         ENVIRONMENT
     shell:
@@ -39,10 +29,9 @@ rule gather:
 
 
 rule tables:
-    localrule: True
     input:
         rules.gather.output,
-        graph.stamp("tables"),
+        lambda wildcards: graph.if_stale("tables"),
     output:
         [
             report(RESULTS / f"tables/{name}.csv", category="Tables", labels={"table": name})
@@ -54,6 +43,7 @@ rule tables:
         RESULTS / layout.ALL_TABLES,
     log:
         LOGS / "tables" / f"{plan.name}.log",
+    localrule: True
     conda:
         ENVIRONMENT
     shell:
@@ -61,10 +51,9 @@ rule tables:
 
 
 rule figures:
-    localrule: True
     input:
         rules.tables.output,
-        graph.stamp("figures"),
+        lambda wildcards: graph.if_stale("figures"),
     output:
         [
             report(
@@ -79,9 +68,10 @@ rule figures:
         report(RESULTS / "report.html", category="Findings"),
     log:
         LOGS / "figures" / f"{plan.name}.log",
-    params:
-        label=plan.label,
+    localrule: True
     conda:
         ENVIRONMENT
+    params:
+        label=plan.label,
     shell:
         job("figures", key="")

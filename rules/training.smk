@@ -1,4 +1,4 @@
-"""Checkpoints are not declared outputs, so Snakemake never deletes one. A manifest stands in."""
+# Checkpoints are not declared outputs, so Snakemake never deletes one. A manifest stands in.
 
 
 rule train:

@@ -35,7 +35,7 @@ class _Meaning(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
-def _imports(tree: ast.AST, path: Path, root: Path) -> Iterator[Path]:
+def _imports(tree: ast.AST, path: Path, root: Path | None) -> Iterator[Path]:
     """The files in this package or under `root` that `tree` imports, at any depth in the file."""
     for node in ast.walk(tree):
         if not isinstance(node, ast.Import | ast.ImportFrom):
@@ -46,6 +46,8 @@ def _imports(tree: ast.AST, path: Path, root: Path) -> Iterator[Path]:
             folder = path.parents[relative - 1] if relative else root
             if parts[0] == PACKAGE.name:
                 folder, parts = PACKAGE, parts[1:]
+            if folder is None:
+                continue  # a library
             if relative:
                 yield folder / "__init__.py"
             for part in parts:
@@ -55,7 +57,7 @@ def _imports(tree: ast.AST, path: Path, root: Path) -> Iterator[Path]:
 
 
 @cache
-def _read(path: Path, root: Path) -> tuple[str, frozenset[Path]]:
+def _read(path: Path, root: Path | None) -> tuple[str, frozenset[Path]]:
     tree = _Meaning().visit(parse(path))
     imported = frozenset(file for file in set(_imports(tree, path, root)) if file.is_file())
     return digest(ast.unparse(tree)), imported
@@ -68,6 +70,6 @@ def fingerprint(*paths: Path) -> str:
     while waiting:
         path, root = waiting.pop()
         if path not in seen:
-            seen[path], imported = _read(path, PACKAGE.parent if PACKAGE in path.parents else root)
+            seen[path], imported = _read(path, None if PACKAGE in path.parents else root)
             waiting += [(file, root) for file in imported]
     return digest(sorted(seen.values()))

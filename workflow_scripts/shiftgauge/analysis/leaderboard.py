@@ -56,14 +56,13 @@ def leaderboard(results: Results, scorer: Scorer) -> Table:
                 "missing": scorer.missing(name),
             }
         )
-    rows.sort(key=lambda row: -np.nan_to_num(row["rho_per_condition"], nan=-1))
     caption = (
         "Every label-free measure. ρ per condition also rewards telling an easy target from a hard "
         "one; ρ per target only ranks models. Gain is ρ per target less source error's, paired. "
         "Regret is the error of the model picked, less the best model's. Sampling noise in the "
         "target error caps ρ near {:.3f} per condition and {:.3f} per target. "
     ).format(*ceiling(results)) + INTERVALS
-    return Table("Leaderboard", caption, rows)
+    return Table("Leaderboard", caption, rows).ranked("rho_per_condition")
 
 
 def by_step(results: Results, scorer: Scorer) -> Table:

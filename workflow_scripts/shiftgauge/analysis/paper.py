@@ -49,9 +49,9 @@ def table1(results: Results, scorer: Scorer) -> Table:
             row[f"{cell}_published"] = None if held_out else theirs
         rows.append(row | {"missing": scorer.missing(name), "note": WITHHELD if withheld else ""})
     caption = (
-        "Spearman's ρ and R² against target error, within a condition and then averaged: alone, and "
+        "Spearman's ρ and R² against target error, within a condition, then averaged: alone, and "
         "with source error in one regression (joint) or one per condition (stratified). "
-        f"{INTERVALS} Held-out cells give the mean and the 95% range of {SPLITS} splits, 70% of "
+        f"{INTERVALS} Held-out cells give the mean and 95% range of {SPLITS} splits, 70% of "
         "models fitted; ρ alone needs no fit. The paper's values average RotatedMNIST, PACS and "
         "VLCS. Missing counts the rows left out."
     )
@@ -75,9 +75,8 @@ def all_measures(results: Results, scorer: Scorer) -> Table:
             row |= st.estimate(f"rho_on_{dataset}", scorer.rho(name, dataset=dataset))
             row[f"rho_on_{dataset}_published"] = published.RHO_BY_DATASET.get(dataset, {}).get(name)
         rows.append(row | {"missing": scorer.missing(name)})
-    rows.sort(key=lambda row: -np.nan_to_num(row["rho_alone"], nan=-1))
     caption = f"Overall, with in-sample regressions, and ρ alone on each dataset. {INTERVALS}"
-    return Table("The paper's measures", caption, rows)
+    return Table("The paper's measures", caption, rows).ranked("rho_alone")
 
 
 def combinations(results: Results, scorer: Scorer, shown: int = 5) -> Table:
@@ -105,7 +104,7 @@ def combinations(results: Results, scorer: Scorer, shown: int = 5) -> Table:
         how = (
             f"Chosen, fitted and scored on the same models, so optimistic (held-out is {WITHHELD})."
         )
-    caption = f"The best of every single, pair and triple of the paper's {len(names)} usable measures. {how}"
+    caption = f"The best singles, pairs and triples of {len(names)} measures of the paper. {how}"
     return Table("Combinations", caption, found)
 
 

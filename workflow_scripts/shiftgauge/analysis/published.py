@@ -1,4 +1,4 @@
-"""Numbers printed in Vedantam et al. 2021. They are shown beside results and never feed into them."""
+"""Numbers printed in Vedantam et al. 2021. They are shown beside results, and feed into none."""
 
 CELLS = ("rho_alone", "rho_joint", "rho_stratified", "r2_alone", "r2_joint", "r2_stratified")
 

@@ -73,7 +73,7 @@ class Scorer:
         self, columns: Sequence[str], by: Sequence[str] = ()
     ) -> Iterator[tuple[tuple, np.ndarray]]:
         """Each group's key, and its rows that have the target error and all of `columns`."""
-        known = np.isfinite([self.y, *map(self.column, columns)]).all(0)
+        known = np.isfinite(sum(map(self.column, columns), self.y))
         for key, rows in self.groups(tuple(by) or self.by).items():
             if known[rows].any():
                 yield key, rows[known[rows]]

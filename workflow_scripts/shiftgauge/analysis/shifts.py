@@ -41,13 +41,12 @@ def projnorm(results: Results, scorer: Scorer) -> Table:
                 "missing": scorer.missing(name),
             }
         )
-    rows.sort(key=lambda row: -np.nan_to_num(row["rho"], nan=-1))
     caption = (
         f"Each score against the error over {results.rows['target'].nunique()} test sets, within a "
         f"model and averaged over {len(results.models)}. Hard sets are the half with the highest "
         "error. Intervals are 95%, by bootstrap over test sets."
     )
-    return Table("One model, many shifts", caption, rows)
+    return Table("One model, many shifts", caption, rows).ranked("rho")
 
 
 def minimum_norm(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -78,6 +77,6 @@ def linear_example(results: Results | None = None, scorer: Scorer | None = None)
     )
     caption = (
         "A minimum-norm linear model on 500 rows of 1,000 features. In the test set, 500 more "
-        "features appear with deviation σ. Confidence is the mean absolute output. Means of 10 seeds."
+        "features appear with deviation σ. Confidence is the mean absolute output. 10 seeds."
     )
     return Table("The linear example", caption, means.reset_index().to_dict("records"))

@@ -1,7 +1,7 @@
 """Correlation and regression under many row weightings at once.
 
-Weights have shape (B, N). A row of them is a bootstrap resample (counts) or a split (0 or 1), so one
-call scores all B.
+Weights have shape (B, N). A row of them is a bootstrap resample (counts) or a split (0 or 1), so
+one call scores all B.
 """
 
 import numpy as np

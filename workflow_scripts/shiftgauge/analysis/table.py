@@ -58,6 +58,11 @@ class Table:
     caption: str
     rows: list[dict[str, Any]]
 
+    def ranked(self, column: str) -> "Table":
+        """With the highest value of `column` first, and rows without one last."""
+        rows = sorted(self.rows, key=lambda row: 2 if pd.isna(row[column]) else -row[column])
+        return Table(self.title, self.caption, rows)
+
     @property
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.rows)
@@ -93,7 +98,7 @@ class Table:
             return tabulate(body, [*map(escape, self.headings)], style, disable_numparse=bool(body))
 
         def latex(text: str) -> str:
-            return text.translate(str.maketrans(LATEX))  # type: ignore[arg-type]
+            return text.translate(str.maketrans(LATEX))
 
         body = layout(latex, "latex_raw") if cells else ""
         texts = {
@@ -101,8 +106,8 @@ class Table:
             .map(_inert)
             .to_csv(index=False, float_format="%.6g", lineterminator="\n"),
             ".md": f"# {self.title}\n\n{_markdown(caption)}\n\n{layout(_markdown, 'github')}\n",
-            ".tex": f"\\begin{{table}}\n\\centering\\tiny\n\\caption{{{latex(f'{self.title}. {caption}')}}}\n"
-            f"{body}\n\\end{{table}}\n",
+            ".tex": "\\begin{table}\n\\centering\\tiny\n"
+            f"\\caption{{{latex(f'{self.title}. {caption}')}}}\n{body}\n\\end{{table}}\n",
         }
         for ending, text in texts.items():
             write_bytes(path.with_suffix(ending), text.encode())

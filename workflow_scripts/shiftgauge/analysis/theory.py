@@ -1,4 +1,6 @@
-"""Section 4 of the paper: how loose the bounds are, what they predict, and their estimators' noise."""
+"""Section 4 of the paper: the bounds' looseness, what they predict, and their estimators' noise."""
+
+from typing import Any
 
 import pandas as pd
 
@@ -34,7 +36,7 @@ def bounds(results: Results, scorer: Scorer) -> Table:
         own = Scorer(parts)
         for dataset in [None, *results.datasets] if len(results.datasets) > 1 else [None]:
             chosen = parts[parts["dataset"] == dataset] if dataset else parts
-            row = {"bound": NAMES[bound], "dataset": dataset or "all"}
+            row: dict[str, Any] = {"bound": NAMES[bound], "dataset": dataset or "all"}
             row |= {term: chosen[term].median() for term in TERMS}
             row["violated"] = (chosen["looseness"].dropna() < 0).mean()
             cells = {"rho_with_lambda": "bound", "rho_without_lambda": "without"}

@@ -62,26 +62,29 @@ def measure(
         raise UserError("`samples` and `batch_size` must be positive, and `seed` not negative.")
     families = registry.needed_for(names)
 
+    import torch
+
     from shiftgauge.api.sampling import Sampler
 
-    sampler = Sampler(model, device, batch_size, transform, classes, features)
-    keep = samples if any({"features", "model"} & set(f.needs) for f in families) else 1
-    validation = sampler.source(source, keep, seed)
-    case = Case(
-        validation if training is None else sampler.source(training, keep, seed),
-        validation,
-        sampler.target(target, keep, seed),
-        seed,
-        model=sampler.model,
-        device=sampler.model.device,
-    )
-    found: Result = {}
-    for family in families:
-        reasons = STUDY_ONLY | {"features": sampler.no_features}
-        if reason := next(filter(None, map(reasons.get, family.needs)), None):
-            found |= all_missing(family, reason)
-        else:
-            used = as_numbers({name: found[name] for name in family.uses})
-            own = family.resolved(settings.get(family.name, {}))
-            found |= evaluate(family, own, replace(case, values=used))
+    with torch.inference_mode(False):  # some measures need gradients, whatever the caller set
+        sampler = Sampler(model, device, batch_size, transform, classes, features)
+        keep = samples if any({"features", "model"} & set(f.needs) for f in families) else 1
+        validation = sampler.source(source, keep, seed)
+        case = Case(
+            validation if training is None else sampler.source(training, keep, seed),
+            validation,
+            sampler.target(target, keep, seed),
+            seed,
+            model=sampler.model,
+            device=sampler.model.device,
+        )
+        found: Result = {}
+        for family in families:
+            reasons = STUDY_ONLY | {"features": sampler.no_features}
+            if reason := next(filter(None, map(reasons.get, family.needs)), None):
+                found |= all_missing(family, reason)
+            else:
+                used = as_numbers({name: found[name] for name in family.uses})
+                own = family.resolved(settings.get(family.name, {}))
+                found |= evaluate(family, own, replace(case, values=used))
     return Measures({name: found[name] for name in names})

@@ -79,7 +79,7 @@ class Sampler:
             raise
         except (RuntimeError, TypeError, ValueError, AssertionError) as error:
             raise UserError(
-                f"The model does not accept {images.dtype} inputs of shape {images.shape[1:]}: {error}"
+                f"The model rejects {images.dtype} inputs of shape {images.shape[1:]}: {error}"
             ) from error
         self.model.returns_probabilities, self.probed = arrays.are_probabilities(scores), True
         try:

@@ -29,7 +29,8 @@ def _split(batch: Any) -> Batch:
             for keys in (("pixel_values", "images", "image"), ("labels", "label"))
         )
         return x, y
-    return (*batch, None)[:2] if isinstance(batch, tuple | list) else (batch, None)
+    x, labels, *_ = (*batch, None, None) if isinstance(batch, tuple | list) else (batch, None)
+    return x, labels
 
 
 @dataclass

@@ -6,6 +6,7 @@ import matplotlib as mpl
 
 from shiftgauge.analysis import layout
 from shiftgauge.analysis.build import build_tables, read_tables
+from shiftgauge.analysis.estimator import build_estimator
 from shiftgauge.analysis.results import Results
 from shiftgauge.figures import accuracy, correlations, shifts, theory
 from shiftgauge.figures.report import write_report
@@ -36,9 +37,13 @@ def build_figures(folder: Path) -> None:
 
 
 def rebuild(folder: Path) -> None:
-    """Tables, figures and report of one results folder, or of each one inside `folder`."""
+    """Tables, figures and report of one results folder, or of each one inside `folder`.
+
+    Several studies together also give `folder`/estimator.
+    """
     studies = sorted(path.parent for path in folder.glob("*/study.json"))
     for each in studies or [folder]:
         build_tables(each)
         build_figures(each)
         print(f"Rebuilt {each}")
+    build_estimator([Results(each) for each in studies], folder / "estimator")

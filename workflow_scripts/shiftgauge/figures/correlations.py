@@ -24,7 +24,7 @@ def fig6(results: Results, tables: dict[str, Table]) -> Drawn:
         axes.vlines(x, low, high, color="black", linewidth=0.8)
         if theirs.notna().any():
             marks = axes.scatter(
-                x, theirs, 22, "white", "D", edgecolors="black", linewidths=0.8, zorder=3
+                x, theirs, 22, "white", marker="D", edgecolors="black", linewidths=0.8, zorder=3
             )
             entries.pop("published", None)
             entries["published"] = marks
@@ -39,5 +39,5 @@ def fig6(results: Results, tables: dict[str, Table]) -> Drawn:
     legend(axes, entries)
     return Drawn(
         figure,
-        "ρ alone of Table 1's measures on each dataset, with 95% intervals. A minus marks a flipped sign.",
+        "ρ alone of Table 1's measures per dataset, with 95% intervals. − marks a flipped sign.",
     )

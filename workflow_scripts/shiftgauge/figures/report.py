@@ -83,7 +83,7 @@ def write_report(results: Results, tables: dict[str, Table], captions: dict[str,
         "Training time": f"{models['seconds'].astype(float).sum() / 60:,.1f} process-minutes",
         "shiftgauge": results.about["shiftgauge_version"],
         "torch": ", ".join(models["torch_version"].dropna().unique()) or "unknown",
-        "Seeds": "Each model's derive from its model_id in models.parquet; measures add `seed` below.",
+        "Seeds": "A model's derive from its model_id; measures add the study's seed, below.",
     }
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True

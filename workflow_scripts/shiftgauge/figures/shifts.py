@@ -21,7 +21,7 @@ def scatter(results: Results, tables: dict[str, Table]) -> Drawn:
                 own["target_error"],
                 12,
                 [colours(len(kinds))[k]],
-                "osD^v"[k % 5],
+                marker="osD^v"[k % 5],
                 linewidths=0,
             )
             for k, (kind, own) in enumerate(kinds)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -60,7 +59,7 @@ def colours(count: int) -> Sequence:
     return [mpl.colormaps["turbo"](0.05 + 0.9 * i / (count - 1)) for i in range(count)]
 
 
-def legend(axes: Axes, entries: dict[str, Artist], title: str = "", below: int = 0) -> None:
+def legend(axes: Axes, entries: dict[str, Any], title: str = "", below: int = 0) -> None:
     """`below` puts it under the axes, in about that many characters of width."""
     place: dict[str, Any] = {}
     if below:

@@ -37,7 +37,7 @@ def fig3(results: Results, tables: dict[str, Table]) -> Drawn:
     legend(each[-1], entries, "Bound")
     return Drawn(
         figure,
-        "Each bound less the target error, and its three terms, over all models. HΔH enters halved.",
+        "Each bound less the target error, and its three terms. HΔH enters halved.",
     )
 
 
@@ -46,7 +46,8 @@ def fig4(results: Results, tables: dict[str, Table]) -> Drawn:
     titles = {
         "joint": f"One head fits both\nλ = {example['lambda']:.3f}",
         "domain": f"The domains separate\nH-divergence = {example['h_div']:.2f}",
-        "source": f"The source's head transfers\nerror {example['source_error']:.3f} → {example['target_error']:.3f}",
+        "source": "The source's head transfers\n"
+        f"error {example['source_error']:.3f} → {example['target_error']:.3f}",
     }
     figure, each = panels(3, 2.6, sharey=True)
     for axes, (head, title) in zip(each, titles.items(), strict=True):
@@ -54,7 +55,7 @@ def fig4(results: Results, tables: dict[str, Table]) -> Drawn:
             for label, marker in enumerate("o^"):
                 points = np.array(example[domain])[np.equal(example["labels"], label)]
                 entries[f"{domain}, class {label}"] = axes.scatter(
-                    *points.T, s=9, color=colour, marker=marker, linewidths=0
+                    points[:, 0], points[:, 1], s=9, color=colour, marker=marker, linewidths=0
                 )
         origin, at_x, at_y = example["scores"][head]
         normal = np.array([at_x, at_y]) - origin
@@ -66,5 +67,6 @@ def fig4(results: Results, tables: dict[str, Table]) -> Drawn:
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=4)
     return Drawn(
         figure,
-        "A two-dimensional example, computed by the same estimators: λ-close, far in H-divergence, and still a small gap.",
+        "A two-dimensional example, computed by the same estimators: λ-close, far in "
+        "H-divergence, and still a small gap.",
     )

@@ -13,15 +13,17 @@ from shiftgauge.measures.case import Case, Labelled
 from shiftgauge.measures.heads import Rows
 
 
-def pooled_and_each(source: Labelled) -> list[Labelled]:
-    """The pooled source, then each environment if there are several."""
+def pooled_and_each(source: Labelled, folds: int) -> list[Labelled]:
+    """The pooled source once per fold, then each environment if there are several."""
     each = source.by_environment()
-    return [source, *each] if len(each) > 1 else [source]
+    return [source] * folds + (each if len(each) > 1 else [])
 
 
-def with_mean(name: str, values: np.ndarray) -> dict[str, float]:
+def with_mean(name: str, values: np.ndarray, folds: int) -> dict[str, float]:
     """Values in the order of `pooled_and_each`, as the pooled and the multi-source measure."""
-    return {name: values[0], f"{name}_ms": values[1:].mean() if len(values) > 1 else values[0]}
+    pooled, each = values[:folds], values[folds:] if len(values) > folds else values
+    # These are ratios of counts: rounding off float32's error lets equal ones tie.
+    return {name: round(float(pooled.mean()), 5), f"{name}_ms": round(float(each.mean()), 5)}
 
 
 def told_apart(
@@ -73,9 +75,11 @@ def joint_error(fitted: Rows, tested: Rows, classes: int, **fitting: Any) -> np.
     )
 
 
-def divergences(case: Case, suffix: str, restarts: int, **fitting: Any) -> dict[str, float]:
+def divergences(
+    case: Case, suffix: str, restarts: int, folds: int, **fitting: Any
+) -> dict[str, float]:
     """Both divergences in every variant."""
-    sources = [source.features for source in pooled_and_each(case.source)]
+    sources = [source.features for source in pooled_and_each(case.source, folds)]
     rows = told_apart(sources, case.target.features, case.device)
     found = {
         "h_div": h_divergence(*rows, seed=case.seed, **fitting),
@@ -85,7 +89,7 @@ def divergences(case: Case, suffix: str, restarts: int, **fitting: Any) -> dict[
     }
     values: dict[str, float] = {}
     for name, (fitted, tested) in found.items():
-        values |= with_mean(name + suffix, tested) | with_mean(f"{name}{suffix}_train", fitted)
-    values = {name: round(float(value), 5) for name, value in values.items()}  # counts: keep ties
+        values |= with_mean(name + suffix, tested, folds)
+        values |= with_mean(f"{name}{suffix}_train", fitted, folds)
     error = case.validation.error
     return values | {f"{name}_with_source_error": value + error for name, value in values.items()}

@@ -61,7 +61,6 @@ def evaluate(family: Family, settings: Mapping[str, Any], case: Case) -> Result:
             from shiftgauge.measures.classifier import full_precision
 
             stack.enter_context(full_precision())
-            stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
         try:
             values = module_of(family).compute(case, **settings)

@@ -45,12 +45,17 @@ class Rows:
 def two_samples(
     pairs: Sequence[Sequence[tuple[np.ndarray, np.ndarray]]], device: torch.device
 ) -> tuple[Rows, Rows]:
-    """Each pair of (features, labels) cut to equal sizes: 80% to fit and 20% to test."""
-    fitted, tested = [], []
-    for (a, a_labels), (b, b_labels) in pairs:
+    """Each pair of (features, labels) cut to equal sizes: 80% to fit and 20% to test.
+
+    The pairs take turns at which fifth is tested, so that a mean over them has less noise.
+    """
+    fitted: list[tuple[np.ndarray, np.ndarray]] = []
+    tested: list[tuple[np.ndarray, np.ndarray]] = []
+    for turn, ((a, a_labels), (b, b_labels)) in enumerate(pairs):
         if (size := min(len(a), len(b))) < FEWEST:
             raise Missing(f"needs {FEWEST} examples of each source and of the target")
-        for rows, into in ((slice(size // 5, size), fitted), (slice(size // 5), tested)):
+        order = np.roll(np.arange(size), -turn * (size // 5))
+        for rows, into in ((order[size // 5 :], fitted), (order[: size // 5], tested)):
             into.append((np.vstack([a[rows], b[rows]]), np.r_[a_labels[rows], b_labels[rows]]))
     return Rows.of(fitted, device), Rows.of(tested, device)
 
@@ -78,7 +83,7 @@ def _minimise(loss: Callable[[], Tensor], weights: list[Tensor], steps: int, mlp
         return
     optimizer = torch.optim.Adam(weights, betas=(0.9, 0.99), fused=True)
     for step in range(steps):
-        optimizer.param_groups[0]["lr"] = 0.05 * (1 + math.cos(math.pi * step / steps))
+        optimizer.param_groups[0]["lr"] = 0.1 * (1 + math.cos(math.pi * step / steps))
         closure()
         optimizer.step()
 

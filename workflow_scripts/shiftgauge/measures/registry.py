@@ -5,6 +5,7 @@ MEASURES, NEEDS, and optionally REFERENCE, ESTIMATES and USES. See docs/adding-a
 """
 
 import ast
+import fnmatch
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -63,8 +64,9 @@ class Family:
 def _read(path: Path) -> Family:
     found: dict[str, Any] = {"REFERENCE": "", "ESTIMATES": [], "USES": [], "NEEDS": ["logits"]}
     found["MEASURES"], defaults = None, None
+    statements = parse(path).body
     try:
-        for node in parse(path).body:
+        for node in statements:
             if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
                 target = node.targets[0] if isinstance(node, ast.Assign) else node.target
                 if (name := getattr(target, "id", "")) in found:
@@ -129,16 +131,17 @@ class Registry:
 
     def family_of(self, measure: str) -> Family:
         if measure not in self.measures:
-            raise unknown("measure", measure, [*self.measures, *self.families])
+            raise unknown("measure", measure, self.measures)
         return self.measures[measure]
 
     def select(self, names: Iterable[str]) -> list[str]:
-        """Measures by their own or their family's name (a family wins); all if there are none."""
+        """Measures by name, by a pattern like `jacobian*`, or by family; all if there are none."""
         chosen: list[str] = []
         for name in names:
-            if name not in self.families:
-                self.family_of(name)
-            chosen += self.families[name].measures if name in self.families else [name]
+            family = self.families.get(name)
+            if not (found := fnmatch.filter(self.measures, name) or (family and family.measures)):
+                raise unknown("measure", name, [*self.measures, *self.families])
+            chosen += found
         return list(dict.fromkeys(chosen or self.measures))
 
     def needed_for(self, measures: Iterable[str]) -> list[Family]:

@@ -12,6 +12,8 @@ from shiftgauge.errors import UserError
 from shiftgauge.models.architecture import Architecture
 from shiftgauge.models.networks import Network, initial
 
+RESNETS = {512: "resnet18", 2048: "resnet50"}  # by number of features
+
 
 def _scalar(dtype: np.dtype, data: bytes) -> Any:
     return np.frombuffer(data, dtype).item()
@@ -54,11 +56,15 @@ def load(path: Path) -> Network:
             if name.startswith(("featurizer.", "classifier."))
         }
         channels, size, _ = saved["model_input_shape"]
-        classes, width = state["head.weight"].shape
-        name = "digits" if size == 28 else {512: "resnet18", 2048: "resnet50"}[width]
+        classes, features = state["head.weight"].shape
+        kind: dict[str, Any] = (
+            {"width": features // 2} if size == 28 else {"name": RESNETS[features]}
+        )
+        if size == 28 and state["backbone.9.weight"].shape[:2] != (features, features):
+            raise ValueError  # before building a network of whatever width the file claims
         names = [str(number) for number in range(classes)]
         network = initial(
-            Architecture(name=name, channels=channels, image_size=size, classes=names), 0
+            Architecture(channels=channels, image_size=size, classes=names, **kind), 0
         )
         network.load_state_dict(state)
     except UserError as error:

@@ -75,7 +75,8 @@ class Task:
 
 def interleave(tasks: Iterable[Task], together: int) -> Iterator[int]:
     """Advance up to `together` tasks in turn. On a GPU their streams then overlap."""
-    waiting, active = iter(tasks), []
+    waiting = iter(tasks)
+    active: list[Iterator[int]] = []
     while True:
         while len(active) < together and (task := next(waiting, None)):
             active.append(task.steps())

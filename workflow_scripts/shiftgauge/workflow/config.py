@@ -68,7 +68,7 @@ def draw(distribution: str | list[float], *seed: object) -> float:
 
 class Network(Settings):
     name: str = DIGITS
-    width: int = Field(64, gt=0, multiple_of=8)
+    width: int = Field(default=64, gt=0, multiple_of=8)
     input_size: PositiveInt | None = None
     options: dict[str, bool | int | float | str] = {}
     weights: str = "hub"  # of a timm network: "hub", "random" or a file
@@ -98,7 +98,7 @@ class Study(Settings):
     reduced: str = ""  # how it falls short of the published protocol; shown on every result
     dataset: str = ""
     domainbed: Path | None = None
-    image_size: int = Field(224, ge=8, le=2048)
+    image_size: int = Field(default=224, ge=8, le=2048)
     conditions: Annotated[list[list[str]], BeforeValidator(_conditions)] = []
     trials: PositiveInt = 12
     splits: PositiveInt = 1
@@ -107,7 +107,7 @@ class Study(Settings):
     checkpoints: Annotated[list[PositiveInt], BeforeValidator(_listed)] = []
     measures: Annotated[list[str], BeforeValidator(_listed)] = []
     settings: dict[str, dict[str, Any]] = {}
-    samples: int = Field(1000, ge=2)
+    samples: int = Field(default=1000, ge=2)
     seed: NonNegativeInt = 0
     control: bool = True
     noise: Noise = Noise()
@@ -120,7 +120,7 @@ class Study(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: PositiveInt = 1
     shard_size: PositiveInt = 25
-    save_seconds: float = Field(300, ge=0)
+    save_seconds: float = Field(default=300, ge=0)
     memory_mb: PositiveInt = 8000
     minutes: PositiveInt = 240
 

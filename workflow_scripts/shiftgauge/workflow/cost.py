@@ -1,6 +1,7 @@
 """Roughly what a study will take, before it is run."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -68,7 +69,7 @@ def _seconds_per_image(network: Network, planned: PlannedStudy, bfloat16: bool) 
 def _measure_passes(planned: PlannedStudy, shard: Shard, images: int, classes: int) -> float:
     """Forward passes' worth of work per checkpoint, counting a backward pass as two."""
     s = {name: entry.settings for name, entry in planned.families.items()}
-    cost = {
+    cost: dict[str, Callable[..., int]] = {
         "jacobian": lambda samples: samples * (classes + 1),
         "mixup": lambda samples, passes, **_: samples * passes,
         "fisher": lambda samples, **_: samples * classes * 20,
@@ -79,7 +80,7 @@ def _measure_passes(planned: PlannedStudy, shard: Shard, images: int, classes: i
     views = len(shard.targets) + planned.study.control + 1
     total = images * len(planned.environments) + views * sum(
         cost[n](**s[n]) for n in cost if n in s
-    )  # type: ignore[operator]
+    )
     if sharp := s.get("sharpness"):
         total += (
             2 * sharp["bisections"] * (sharp["samples"] + 3 * sharp["steps"] * sharp["batch_size"])

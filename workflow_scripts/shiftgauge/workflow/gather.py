@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 from shiftgauge import __version__
 from shiftgauge.analysis.layout import RESULTS_VERSION
 from shiftgauge.files import atomic, read_json, write_bytes
-from shiftgauge.measures.evaluate import settle
+from shiftgauge.measures.evaluate import Result, settle
 from shiftgauge.measures.registry import Family
 from shiftgauge.workflow.plan import Plan, PlannedStudy
 
@@ -43,7 +44,8 @@ def _models(plan: Plan) -> Iterator[dict[str, Any]]:
 
 def _settled(family: Family, rows: pd.DataFrame) -> pd.DataFrame:
     """Apply a family's `settle` to the private values that it stored."""
-    where, results = ["model_id", "step", "view", "number"], {}  # type: ignore[var-annotated]
+    where = ["model_id", "step", "view", "number"]
+    results: dict[tuple, Result] = {}
     keys = list(rows[where].itertuples(index=False, name=None))
     for key, name, value in zip(keys, rows["measure"], rows["value"], strict=True):
         results.setdefault(key, {})[name] = value
@@ -52,7 +54,8 @@ def _settled(family: Family, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _values(plan: Plan, name: str) -> Iterator[pd.DataFrame]:
-    planned, jobs = plan.studies[name], {}  # type: ignore[var-annotated]
+    planned = plan.studies[name]
+    jobs: dict[str, list[Path]] = {}
     for key, job in plan.measuring.items():
         if plan.shards[job.shards[0]].study == name:
             jobs.setdefault(job.family, []).append(plan.store.measured(job.family, key))
@@ -75,7 +78,7 @@ def _values(plan: Plan, name: str) -> Iterator[pd.DataFrame]:
 
 
 def _describe(plan: Plan, name: str, planned: PlannedStudy) -> dict[str, Any]:
-    scored = {}
+    scored: dict[str, int] = {}
     for key, shard in plan.shards.items():
         if shard.study == name:
             record = next(iter(read_json(plan.store.forwarded(key, "logits")).values()))

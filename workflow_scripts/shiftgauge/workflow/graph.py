@@ -1,9 +1,12 @@
 """The plan as Snakemake sees it: each job's inputs and resources."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from shiftgauge.data.datasets import Dataset, Environment
-from shiftgauge.files import digest, write_json
+from shiftgauge.files import digest, write_bytes, write_json
 from shiftgauge.fingerprint import PACKAGE, fingerprint
 from shiftgauge.workflow.plan import Plan, PlannedStudy, Shard
 
@@ -106,8 +109,8 @@ class Graph:
         trained = [s.trained for s in shards if "checkpoints" in self._study(s).study.keep]
         return [*map(self.store.trained, trained), *map(self.store.pruned, self.pruning)]
 
-    def stamp(self, stage: str) -> Path:
-        """A path that changes whenever a results stage would give something else."""
+    def _stamp(self, stage: str) -> tuple[Path, str]:
+        """Where a results stage notes what it was made from, and a key for that as it is now."""
         if stage == "gather":
             described = [s.model_dump(mode="json") for s in self.plan.studies.values()]
             code = fingerprint(PACKAGE / "workflow/gather.py")
@@ -116,7 +119,25 @@ class Graph:
             package = PACKAGE / {"tables": "analysis", "figures": "figures"}[stage]
             templates = [path.read_text("utf-8") for path in package.glob("*.html")]
             key = digest(fingerprint(package / "build.py"), templates)
-        return self.plan.results / ".stamps" / stage / key
+        return self.plan.results / ".stamps" / stage, key
+
+    @contextmanager
+    def stamping(self, stage: str) -> Iterator[None]:
+        path, key = self._stamp(stage)
+        path.unlink(missing_ok=True)
+        yield
+        write_bytes(path, key.encode())
+
+    def if_stale(self, stage: str) -> list[Path]:
+        """A brand-new input for a results stage that is out of date, so that it runs again.
+
+        Results have fixed names, and Snakemake builds no missing input for a file that exists.
+        """
+        path, key = self._stamp(stage)
+        if path.exists() and path.read_text() == key:
+            return []
+        write_bytes(trigger := self.store.trigger(key), str(time.time_ns()).encode())
+        return [trigger]
 
     def resources(self, stage: str, key: str, attempt: int) -> dict[str, int]:
         heavy = True

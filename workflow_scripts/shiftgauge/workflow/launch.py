@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,8 @@ class Launch:
         self.command = command.replace("{", "{{").replace("}", "}}")
 
     def _plan(self, workflow: Any, config: dict[str, Any]) -> None:
-        cluster = workflow.resource_settings.nodes is not None
+        # The executor is not known yet, but a cluster's needs --jobs where a local one has --cores.
+        cluster = workflow.resource_settings.nodes is not None and bool(shutil.which("sbatch"))
         self.plan = make_plan(config, cluster)
         self.graph = Graph(self.plan)
         self.graph.forget_what_is_gone()

@@ -88,7 +88,8 @@ class Subject:
 
 def _groups(plan: Plan, job: Measuring) -> Iterator[list[Subject]]:
     """Checkpoints that are measured together: a pool, or one alone."""
-    planned, groups = plan.family_of(job), {}  # type: ignore[var-annotated]
+    planned = plan.family_of(job)
+    groups: dict[tuple[str, int], list[tuple]] = {}
     for key in job.shards:
         inputs = Inputs(plan, plan.shards[key])
         records = read_json(plan.store.forwarded(key, "logits"))

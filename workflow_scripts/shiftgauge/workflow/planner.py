@@ -70,7 +70,7 @@ def _models(planned: PlannedStudy, targets: Condition) -> Iterator[Model]:
         values["batch_size"] = int(values["batch_size"])
         try:
             dropout = Architecture(dropout=values.pop("dropout")).dropout
-            recipe = Recipe(**values)
+            recipe = Recipe.model_validate(values)
         except ValidationError as error:
             raise explained(error, "training") from error
         settings = network, dropout, recipe.identity()

@@ -75,24 +75,27 @@ def example(graph: Graph, key: str) -> None:
 def gather(graph: Graph, key: str) -> None:
     from shiftgauge.workflow.gather import gather
 
-    gather(graph.plan)
+    with graph.stamping("gather"):
+        gather(graph.plan)
 
 
 def tables(graph: Graph, key: str) -> None:
     from shiftgauge.analysis.build import build_tables
 
-    build_tables(graph.plan.results)
+    with graph.stamping("tables"):
+        build_tables(graph.plan.results)
 
 
 def figures(graph: Graph, key: str) -> None:
     from shiftgauge.figures.build import build_figures
 
-    build_figures(graph.plan.results)
+    with graph.stamping("figures"):
+        build_figures(graph.plan.results)
 
 
-def run(plan: Path, stage: str, key: str | None = None) -> None:
-    graph = Graph(Plan.load(plan))
-    jobs: dict[Callable[[Graph, str], None], Iterable[str]] = {
+def jobs(graph: Graph) -> dict[Callable[[Graph, str], None], Iterable[str]]:
+    """The stages in order, each with the keys of its jobs."""
+    return {
         download: graph.downloads,
         weights: graph.weights,
         decode: graph.environments,
@@ -105,11 +108,16 @@ def run(plan: Path, stage: str, key: str | None = None) -> None:
         tables: [""],
         figures: [""],
     }
-    chosen = [function for function in jobs if stage in (function.__name__, "all")]
+
+
+def run(plan: Path, stage: str, key: str | None = None) -> None:
+    graph = Graph(Plan.load(plan))
+    stages = jobs(graph)
+    chosen = [function for function in stages if stage in (function.__name__, "all")]
     if not chosen:
-        raise unknown("stage", stage, ["all", *(function.__name__ for function in jobs)])
+        raise unknown("stage", stage, ["all", *(function.__name__ for function in stages)])
     if key is None and train in chosen:
         graph.claim()
     for function in chosen:
-        for each in [key] if key else jobs[function]:
+        for each in [key] if key else stages[function]:
             function(graph, each)

@@ -55,5 +55,8 @@ class Store:
     def example(self, key: str) -> Path:
         return self.root / f"jobs/example/{key}.json"
 
+    def trigger(self, key: str) -> Path:
+        return self.root / f"jobs/stale/{key}"
+
     def pruned(self, key: str) -> Path:
         return self.root / f"jobs/prune/{key}"

@@ -22,6 +22,8 @@ NEEDS = ["features", "device"]
 REFERENCE = "Ben-David et al. 2007, 2010; Vedantam et al. 2021"
 
 
-def compute(case: Case, *, steps: int = 300, restarts: int = 2, penalty: float = 1.0) -> Values:
-    values = divergences(case, "", restarts, steps=steps, penalty=penalty)
+def compute(
+    case: Case, *, steps: int = 300, restarts: int = 2, folds: int = 5, penalty: float = 1.0
+) -> Values:
+    values = divergences(case, "", restarts, folds, steps=steps, penalty=penalty)
     return {name: values[name] for name in MEASURES}

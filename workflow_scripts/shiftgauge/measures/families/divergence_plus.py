@@ -17,6 +17,8 @@ NEEDS = ["features", "device"]
 REFERENCE = "Ben-David et al. 2007, 2010; Vedantam et al. 2021"
 
 
-def compute(case: Case, *, steps: int = 150, restarts: int = 1, penalty: float = 0.01) -> Values:
-    values = divergences(case, "_plus", restarts, steps=steps, penalty=penalty, mlp=True)
+def compute(
+    case: Case, *, steps: int = 150, restarts: int = 1, folds: int = 1, penalty: float = 0.01
+) -> Values:
+    values = divergences(case, "_plus", restarts, folds, steps=steps, penalty=penalty, mlp=True)
     return {name: values[name] for name in MEASURES}

@@ -29,7 +29,7 @@ def gaussian(sample: Sample, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The mean, and R with RᵀR the covariance. R has min(N, D) rows, so N < D is exact too."""
     f = sample.features[:count].astype(np.float64)
     centred = (f - f.mean(0)) / np.sqrt(len(f) - 1)
-    return f.mean(0), np.linalg.qr(centred, "r") if len(f) > f.shape[1] else centred
+    return f.mean(0), np.asarray(np.linalg.qr(centred, "r")) if len(f) > f.shape[1] else centred
 
 
 def frechet(case: Case, count: int) -> float | Missing:

@@ -7,6 +7,7 @@ slices of the parameters so that D is never held whole.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -92,7 +93,7 @@ class Spectrum:
         return bool(self.values[0] > 1e-14 * self.values[-1])
 
 
-def _kept(sample: Sample, model: Classifier, count: int) -> dict[str, Tensor]:
+def _kept(sample: Sample, model: Classifier, count: int) -> dict[str, Any]:
     """Holds the source's share of the work from one target to the next."""
     return {}
 
@@ -115,7 +116,7 @@ def compute(case: Case, *, samples: int = 75, memory_gb: float = 6.0) -> Values:
             else _gradients(case.source, model, count, start, start + width)
         )
         t = _gradients(case.target, model, count, start, start + width)
-        if "gram" not in kept:
+        if "spectrum" not in kept:
             blocks[0] += _gram(s)
         blocks[1] += _gram(t)
         blocks[2] += s @ t.T
@@ -124,8 +125,9 @@ def compute(case: Case, *, samples: int = 75, memory_gb: float = 6.0) -> Values:
         del s, t
     if not blocks.isfinite().all():
         raise Missing("the gradients are not finite")
-    source = Spectrum.of(case.source, count, kept.setdefault("gram", blocks[0]))
-    target = Spectrum.of(case.target, count, blocks[1])
+    if "spectrum" not in kept:
+        kept["spectrum"] = Spectrum.of(case.source, count, blocks[0])
+    source, target = kept["spectrum"], Spectrum.of(case.target, count, blocks[1])
     align: float | Missing = Missing("the Fisher's rank is below the number of examples")
     if source.resolved and target.resolved:
         cosines = (source.vectors.T @ blocks[2] @ target.vectors).abs().cpu().numpy()

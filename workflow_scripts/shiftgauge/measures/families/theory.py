@@ -10,13 +10,13 @@ USES = ["h_div", "hdh_div", "hdh_div_ms"]
 REFERENCE = "Ben-David et al. 2007, 2010; Vedantam et al. 2021"
 
 
-def compute(case: Case, *, steps: int = 300, penalty: float = 0.02) -> Values:
+def compute(case: Case, *, steps: int = 300, folds: int = 5, penalty: float = 0.02) -> Values:
     # Validation images, since features of training images would flatter the source error.
     target = case.labelled_target.features, case.labelled_target.labels
-    pairs = [((s.features, s.labels), target) for s in pooled_and_each(case.validation)]
+    pairs = [((s.features, s.labels), target) for s in pooled_and_each(case.validation, folds)]
     rows, classes = two_samples(pairs, case.device), case.source.logits.shape[1]
     errors = joint_error(*rows, classes, steps=steps, penalty=penalty, seed=case.seed)
-    least, error = with_mean("lambda", errors.round(5)), case.validation.error
+    least, error = with_mean("lambda", errors, folds), case.validation.error
     return least | {
         "bound_h": error + case.values["h_div"] + least["lambda"],
         "bound_hdh": error + case.values["hdh_div"] / 2 + least["lambda"],
