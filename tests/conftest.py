@@ -1,0 +1,16 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+torch.set_num_threads(1)  # the suite runs two processes
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Reference data that is not part of the project."""
+    folder = os.environ.get("SHIFTGAUGE_SHARED")
+    if not folder:
+        pytest.skip("SHIFTGAUGE_SHARED is not set")
+    return Path(folder)

@@ -1,0 +1,211 @@
+"""DomainBed's checkpoints and sweeps."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import torchvision
+from PIL import Image
+
+from cases import saved_network
+from project import plan_of, tiny, write_images
+from shiftgauge import cli
+from shiftgauge.data import digits
+from shiftgauge.errors import UserError
+from shiftgauge.models import loading
+from test_data import write_mnist
+
+ARGS = {
+    "algorithm": "ERM",
+    "dataset": "RotatedMNIST",
+    "holdout_fraction": 0.5,
+    "hparams_seed": 0,
+    "seed": 3,
+    "steps": 11,
+    "test_envs": [2],
+    "trial_seed": 1,
+}
+
+
+def halves(args, index, size):
+    """DomainBed's split, written out as its description has it."""
+
+    def split(rows, share):
+        seed = int(hashlib.md5(str((args["trial_seed"], index)).encode()).hexdigest(), 16) % 2**31
+        np.random.RandomState(seed).shuffle(rows := list(rows))
+        return rows[: int(len(rows) * share)], rows[int(len(rows) * share) :]
+
+    outside, inside = split(range(size), args["holdout_fraction"])
+    if index in args["test_envs"] and "uda_holdout_fraction" in args:
+        inside = split(inside, args["uda_holdout_fraction"])[1]
+    return {"in": inside, "out": outside}
+
+
+def write_run(folder, state, shape, correct, hparams=(), step=10, **args):
+    """`correct` says, per environment, which images the model gets right."""
+    folder.mkdir(parents=True)
+    args, hparams = (
+        ARGS | args,
+        {"lr": 0.001, "batch_size": 8, "data_augmentation": True} | dict(hparams),
+    )
+    log = {
+        f"env{i}_{half}_acc": float(np.mean(c[rows]))
+        for i, c in enumerate(correct)
+        for half, rows in halves(args, i, len(c)).items()
+    }
+    (folder / "results.jsonl").write_text(
+        json.dumps(log | {"args": args, "hparams": hparams, "step": step}) + "\n"
+    )
+    hparams["resnet_dropout"] = np.float64(0.1)  # as a drawn hyperparameter is saved
+    saved = {
+        "args": args,
+        "model_hparams": hparams,
+        "model_input_shape": shape,
+        "model_num_classes": 10,
+        "model_dict": state,
+    }
+    torch.save(saved, folder / "model.pkl")
+    (folder / "done").write_text("done")
+    return log
+
+
+def digit_run(folder, data, resample=Image.Resampling.BICUBIC, **more):
+    network, state = saved_network().network, {}
+    for kind in ("weight", "bias"):
+        state[f"classifier.{kind}"] = getattr(network.head, kind).data
+        for i in range(4):
+            state[f"featurizer.conv{i + 1}.{kind}"] = getattr(network.backbone[3 * i], kind).data
+            state[f"featurizer.bn{i}.{kind}"] = getattr(network.backbone[3 * i + 2], kind).data
+    (images, labels), correct = digits.read_mnist(data / "MNIST"), []
+    torch.manual_seed(more.get("seed", ARGS["seed"]))
+    order = torch.randperm(len(labels)).numpy()
+    for i in range(6):
+        x = np.stack([Image.fromarray(d).rotate(15 * i, resample) for d in images[order][i::6]])
+        correct.append(
+            network(torch.tensor(x)[:, None] / 255).argmax(1).numpy() == labels[order][i::6]
+        )
+    return write_run(folder, state, (1, 28, 28), correct, **more)
+
+
+@pytest.fixture
+def data(tmp_path):
+    write_mnist(tmp_path / "data/MNIST/raw")
+    return tmp_path / "data"
+
+
+def check(run, data):
+    return cli.main(["domainbed", "check", str(run), "--data-dir", str(data)])
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"resample": Image.Resampling.BILINEAR, "uda_holdout_fraction": 0.25}]
+)
+def test_check_reproduces_old_and_new_runs(tmp_path, data, capsys, more):
+    log = digit_run(tmp_path / "run", data, **more)
+    assert check(tmp_path / "run", data) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
+    assert {row[0]: float(row[2]) for row in rows} == pytest.approx(log, abs=1e-6)
+
+
+def test_check_fails_on_another_split_and_on_a_log_of_another_step(tmp_path, data, capsys):
+    digit_run(tmp_path / "run", data)
+    log = tmp_path / "run/results.jsonl"
+    log.write_text(log.read_text().replace('"trial_seed": 1', '"trial_seed": 2'))
+    assert check(tmp_path / "run", data) == 1 and "DIFFERS" in capsys.readouterr().out
+    digit_run(tmp_path / "early", data, step=8)
+    assert (
+        check(tmp_path / "early", data) == 1 and "last logged at step 8" in capsys.readouterr().out
+    )
+
+
+def study(tmp_path, **config):
+    plan = plan_of(tmp_path, **config)
+    subprocess.run([sys.executable, "-m", "shiftgauge.workflow", plan.save(), "all"], check=True)
+    return plan, pd.read_parquet(plan.results / "measures.parquet").set_index("measure")
+
+
+def test_a_sweep_is_measured_without_training(tmp_path, data):
+    sweep = tmp_path / "sweep"
+    logs = [digit_run(sweep / name, data, seed=seed) for seed, name in enumerate("ab")]
+    digit_run(sweep / "irm", data, algorithm="IRM")
+    digit_run(sweep / "deep", data, hparams={"nonlinear_classifier": True})
+    (shutil.copytree(sweep / "a", sweep / "running") / "done").unlink()
+    measures = ["entropy_target", "projnorm", "agreement"]
+    plan, values = study(
+        tmp_path, **tiny(dataset="RotatedMNIST", domainbed=sweep, conditions=[], measures=measures)
+    )
+    assert sorted(values.loc["target_error", "value"]) == pytest.approx(
+        sorted(1 - log["env2_in_acc"] for log in logs)
+    )
+    sources = [1 - np.mean([log[f"env{i}_out_acc"] for i in (0, 1, 3, 4, 5)]) for log in logs]
+    assert sorted(values.loc["source_error", "value"]) == pytest.approx(sorted(sources))
+    assert set(values["reason"].dropna()) == {
+        "DomainBed does not save the initial weights",
+        "no other model has the same splits",
+    }
+    left_out = plan.studies["tiny"].left_out
+    for name, why in {
+        "irm": "IRM",
+        "deep": "nonlinear_classifier",
+        "running": "Unfinished",
+    }.items():
+        assert why in left_out[str(sweep / name)]
+    assert not list(tmp_path.glob("store/models/*/step-*"))
+
+
+def test_a_resnet_run_on_an_image_folder(tmp_path, capsys):
+    root = write_images(tmp_path / "data/PACS", count=6)
+    torch.manual_seed(0)
+    resnet, transforms = torchvision.models.resnet18(num_classes=2).eval(), torchvision.transforms
+    normalise = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    prepare = transforms.Compose([transforms.Resize((224, 224)), transforms.ToTensor(), normalise])
+    sets = [torchvision.datasets.ImageFolder(folder, prepare) for folder in sorted(root.iterdir())]
+    with torch.no_grad():
+        z = torch.stack([resnet(torch.stack([x for x, _ in each])) for each in sets])
+        resnet.fc.bias -= (centre := z.mean((0, 1)))
+    correct = [
+        (own - centre).argmax(1).numpy() == each.targets for own, each in zip(z, sets, strict=True)
+    ]
+    state = {
+        ("classifier" + k[2:] if k.startswith("fc.") else f"featurizer.network.{k}"): v
+        for k, v in resnet.state_dict().items()
+    }
+    log = write_run(tmp_path / "sweep/a", state, (3, 224, 224), correct, dataset="PACS")
+    assert check(tmp_path / "sweep/a", tmp_path / "data") == 0
+    assert capsys.readouterr().out.count("logged on augmented images") == 4
+    config = tiny(dataset="PACS", domainbed=tmp_path / "sweep", conditions=[], measures=["entropy"])
+    _, values = study(tmp_path, **config)
+    assert values.loc["target_error", "value"] == pytest.approx(1 - log["env2_in_acc"])
+    expected = (
+        torch.special.entr((z[2] - centre).softmax(1)).sum(1)[halves(ARGS, 2, 12)["out"]].mean()
+    )
+    assert values.loc["entropy_target", "value"] == pytest.approx(expected.item(), rel=1e-4)
+
+
+def test_nothing_in_a_checkpoint_is_executed(tmp_path):
+    class Hostile:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    for zipped in (True, False):
+        torch.save(
+            {"model_dict": Hostile()}, tmp_path / "model.pkl", _use_new_zipfile_serialization=zipped
+        )
+        with pytest.raises(UserError, match="mkdir"):
+            loading.load(tmp_path / "model.pkl")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_reference_run_is_reproduced(shared, capsys):
+    before = sorted((shared / "data").rglob("*"))
+    assert check(shared / "reference/domainbed_run", shared / "data") == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
+    assert len(rows) == 12 and all(abs(float(row[1]) - float(row[2])) <= 0.001 for row in rows)
+    assert sorted((shared / "data").rglob("*")) == before

@@ -1,0 +1,171 @@
+"""The trainer against a plain loop, and its checkpoints."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+from torchvision.transforms.v2 import functional as V
+
+from cases import ARCHITECTURE, CPU, digit_part, train
+from shiftgauge.data import augment
+from shiftgauge.data.images import Images, Part
+from shiftgauge.device import claim_gpu
+from shiftgauge.errors import UserError
+from shiftgauge.models import checkpoint, loading, tensors
+from shiftgauge.models.architecture import Architecture
+from shiftgauge.models.networks import Network, initial
+from shiftgauge.training.recipe import TRAINING_VERSION, Recipe
+from shiftgauge.training.sweep import Task, interleave
+from shiftgauge.training.trainer import Run, TrainingData
+
+RESNET = Architecture(
+    name="test_resnet", channels=3, image_size=32, classes=["a", "b"], dropout=0.3
+)
+
+
+def colour_part():
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 3, 32, 32), np.uint8)
+    return Part(Images.of(pixels), np.arange(20) % 2)
+
+
+def flat(network):
+    return torch.cat([t.flatten().double().cpu() for t in network.state_dict().values()])
+
+
+def test_the_digit_network_has_the_papers_layers():
+    network = Network(Architecture(classes=list("0123456789")))
+    convolutions = 1 * 64 * 9 + 64 * 128 * 9 + 2 * 128 * 128 * 9
+    assert sum(p.numel() for p in network.parameters()) == convolutions + 3 * (64 + 3 * 128) + 1290
+
+
+def test_a_short_run_is_pinned_to_the_training_version():
+    """If this fails, the same recipe now trains other weights: raise TRAINING_VERSION."""
+    digits = train(Recipe(steps=8, learning_rate=0.01, batch_size=16, weight_decay=0.01))
+    recipe = Recipe(
+        steps=3, learning_rate=0.1, batch_size=4, augment=True, optimizer="sgd", schedule="cosine"
+    )
+    moved = [
+        (flat(digits) - flat(initial(ARCHITECTURE, 0))).norm().item(),
+        (flat(train(recipe, RESNET, colour_part())) - flat(initial(RESNET, 0))).norm().item(),
+    ]
+    assert (TRAINING_VERSION, moved) == (1, pytest.approx([2.46776, 0.105234], rel=1e-3))
+
+
+def test_steps_match_plain_adam_in_float64():
+    parts = [digit_part()[:50], digit_part(30)[50:80]]
+    recipe = Recipe(steps=4, learning_rate=0.001, batch_size=70, weight_decay=0.1)  # several chunks
+    run = Run(initial(ARCHITECTURE, 0), TrainingData(parts, CPU), recipe, 0)
+    plain = initial(ARCHITECTURE, 0).double()
+    optimizer = torch.optim.Adam(plain.parameters(), 0.001, weight_decay=0.1)
+    x = torch.tensor(np.concatenate([part.images.read() for part in parts]) / 255)
+    y = torch.tensor(np.concatenate([part.labels for part in parts]))
+    while not run.done:
+        run.step()
+        assert (run.rows < 50).sum() == 70 == (run.rows >= 50).sum()
+        optimizer.zero_grad()
+        F.cross_entropy(plain(x[run.rows]), y[run.rows]).backward()
+        optimizer.step()
+    moved = flat(plain) - flat(initial(ARCHITECTURE, 0))
+    assert (flat(run.network) - flat(plain)).norm() < 0.01 * moved.norm()
+
+
+@pytest.mark.parametrize("mode", ["frozen", "live"])
+def test_batch_norm_statistics_move_only_when_live(mode):
+    network = train(
+        Recipe(steps=2, learning_rate=0.01, batch_size=4, batch_norm=mode), RESNET, colour_part()
+    )
+    assert network.backbone.bn1.running_mean.any() == (mode == "live")
+
+
+def task(folder, seed=0, steps=(7,), **more):
+    recipe = Recipe(
+        steps=7, learning_rate=0.01, batch_size=4, augment=True, schedule="cosine", **more
+    )
+    run = Run(initial(RESNET, seed), TrainingData([colour_part()], CPU), recipe, seed)
+    return Task(
+        run, {step: folder / f"{seed}-{step}" for step in steps}, folder / f"resume-{seed}", 0
+    )
+
+
+@pytest.mark.parametrize("more", [{}, {"optimizer": "sgd", "batch_norm": "live"}])
+def test_a_resumed_run_ends_with_the_same_weights(tmp_path, more):
+    list(task(tmp_path / "whole", **more).steps())
+    for _ in zip(range(4), task(tmp_path / "cut", **more).steps(), strict=False):
+        pass
+    resumed = task(tmp_path / "cut", **more)
+    list(resumed.steps())
+    assert resumed.run.steps_here == 4
+    assert (
+        len({tensors.describe(tmp_path / name / "0-7")["checksum"] for name in ("whole", "cut")})
+        == 1
+    )
+
+
+def test_interleaving_and_intermediate_checkpoints_change_no_weights(tmp_path):
+    list(interleave((task(tmp_path / "a", seed) for seed in range(3)), 1))
+    list(interleave((task(tmp_path / "b", seed, (2, 7)) for seed in range(3)), 2))
+    sums = [[tensors.describe(tmp_path / f / f"{s}-7")["checksum"] for s in range(3)] for f in "ab"]
+    assert sums[0] == sums[1] and len(set(sums[0])) == 3
+    saved = loading.load(tmp_path / "b/1-2")
+    assert torch.equal(flat(saved.initial()), flat(initial(RESNET, 1)))
+
+
+def test_a_checkpoint_from_a_newer_version_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(tensors, "FORMAT_VERSION", 2)
+        checkpoint.save(tmp_path / "new", initial(ARCHITECTURE, 0), 0, {})
+    with pytest.raises(UserError, match="newer shiftgauge"):
+        checkpoint.load(tmp_path / "new")
+
+
+def test_colour_jitter_matches_torchvision_in_each_images_own_order():
+    torch.manual_seed(0)
+    x, changes, order = (
+        torch.rand(24, 3, 6, 6),
+        0.6 * torch.rand(24, 4) - 0.3,
+        torch.rand(24, 4).argsort(1),
+    )
+    steps = V.adjust_brightness, V.adjust_contrast, V.adjust_saturation, V.adjust_hue
+    for image, found, change, own in zip(
+        x, augment.jitter(x, changes, order), changes, order, strict=True
+    ):
+        for kind in own.tolist():
+            image = steps[kind](image, change[kind].item() + (kind != 3))
+        torch.testing.assert_close(found, image, atol=1e-4, rtol=0)
+
+
+def test_crops_flips_and_greying_have_the_stated_distributions():
+    torch.manual_seed(0)
+    ramp = (torch.arange(40) + 0.5) / 40
+    x = torch.stack(
+        [ramp.expand(40, 40), ramp[:, None].expand(40, 40), torch.zeros(40, 40)]
+    ).expand(2000, -1, -1, -1)
+    draws = torch.rand(2000, augment.DRAWS)
+    draws[:, 5:9] = 0.5  # no jitter
+    out = augment.augment(x, draws)
+    grey = (out[:, 0] == out[:, 2]).flatten(1).all(1)
+    width, height = (
+        2 * (out[~grey, 0, 20, 30] - out[~grey, 0, 20, 10]),
+        2 * (out[~grey, 1, 30, 20] - out[~grey, 1, 10, 20]),
+    )
+    area, ratio = width.abs() * height, width.abs() / height
+    assert grey.float().mean() == pytest.approx(0.1, abs=0.02)
+    assert (width < 0).float().mean() == pytest.approx(0.5, abs=0.04)
+    assert area.quantile(torch.tensor([0, 0.5, 1])).tolist() == pytest.approx(
+        [0.7, 0.85, 1], abs=0.01
+    )
+    assert 0.749 < ratio.min() < 0.8 and 1.25 < ratio.max() < 1.334 and height.max() < 1.001
+
+
+def test_jobs_spread_over_gpus(tmp_path):
+    assert [claim_gpu(3, tmp_path) for _ in range(5)] == [0, 1, 2, 0, 1]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_the_compiled_cuda_graph_trains_as_the_cpu_does(optimizer):
+    recipe = Recipe(
+        steps=12, learning_rate=0.002, batch_size=32, optimizer=optimizer, schedule="cosine"
+    )
+    cpu, gpu = (flat(train(recipe, device=torch.device(kind))) for kind in ("cpu", "cuda"))
+    assert (cpu - gpu).norm() < 0.1 * (cpu - flat(initial(ARCHITECTURE, 0))).norm()
