@@ -1,0 +1,54 @@
+"""What the benchmarks share."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+SHIFTGAUGE = (sys.executable, "-m", "shiftgauge")
+
+
+def command(*words: object, folder: Path | None = None) -> tuple[float, float]:
+    """Seconds, and the peak memory in MB of the largest process."""
+    start = time.perf_counter()
+    process = subprocess.Popen([*map(str, words)], cwd=folder, stdout=subprocess.DEVNULL)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    if process.returncode:
+        sys.exit(f"Failed: {words}")
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+@contextmanager
+def row(name: str) -> Iterator[None]:
+    """Print the block's seconds, and this process's peak memory during it (Linux)."""
+    Path("/proc/self/clear_refs").write_text("5")
+    start = time.perf_counter()
+    yield
+    peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
+    show(name, time.perf_counter() - start, int(peak) / 1024)
+
+
+def show(name: str, seconds: float, megabytes: float) -> None:
+    print(f"{name:58}{seconds:9.2f} s{megabytes:8.0f} MB", flush=True)
+
+
+def best(action: Callable[[], object], repeats: int = 3) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def digit_arrays(count: int, angle: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    from shiftgauge.data import digits
+
+    images, labels = digits.read_embedded()
+    rows = np.resize(np.random.default_rng(seed).permutation(len(labels)), count)
+    return digits.Rotated(images, angle)[rows], labels[rows]
