@@ -22,7 +22,7 @@ STYLE = {
     "axes.axisbelow": True,
     "axes.grid": True,
     "grid.color": "#ececec",
-    "legend.frameon": False,
+    "legend.edgecolor": "#dddddd",
     "pdf.fonttype": 42,
     "text.parse_math": False,  # names come from users
 }
