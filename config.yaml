@@ -120,7 +120,7 @@ studies:
     trials: 4 # `agreement` needs other models
     network: {width: 8}
     training: {steps: 1500, learning_rate: 0.01, batch_size: 64, schedule: cosine, precision: float32}
-    measures: &talk [projnorm, confidence, entropy_target, agreement, rotation, doc, nuclear_norm, cot, atc]
+    measures: &talk [projnorm, confidence, entropy_target, agreement, rotation, doc, nuclear_norm, cot, "atc*"]
     settings:
       projnorm: {steps: 200, batch_size: 64}
     control: false

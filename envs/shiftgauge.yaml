@@ -2,7 +2,6 @@
 # For GPUs, replace pytorch-cpu with pytorch-gpu.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - pytorch-cpu>=2.11

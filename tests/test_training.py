@@ -14,6 +14,7 @@ from shiftgauge.errors import UserError
 from shiftgauge.models import checkpoint, loading, tensors
 from shiftgauge.models.architecture import Architecture
 from shiftgauge.models.networks import Network, initial
+from shiftgauge.training import trainer
 from shiftgauge.training.recipe import TRAINING_VERSION, Recipe
 from shiftgauge.training.sweep import Task, interleave
 from shiftgauge.training.trainer import Run, TrainingData
@@ -155,6 +156,28 @@ def test_crops_flips_and_greying_have_the_stated_distributions():
         [0.7, 0.85, 1], abs=0.01
     )
     assert 0.749 < ratio.min() < 0.8 and 1.25 < ratio.max() < 1.334 and height.max() < 1.001
+
+
+def test_the_gpus_step_compiles_whole_and_once_for_all_models_and_batch_sizes(monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    compiled = torch.compile(trainer._loss, backend=backend, fullgraph=True)
+    monkeypatch.setattr(trainer, "_compiled_loss", lambda: compiled)
+    for seed, batch in enumerate((5, 9)):
+        recipe = Recipe(
+            steps=1, learning_rate=0.01, batch_size=batch, augment=True, optimizer="sgd"
+        )
+        run = Run(initial(RESNET, seed), TrainingData([colour_part()], CPU), recipe, seed)
+        run.compiled = True
+        run.step()
+        torch.testing.assert_close(
+            flat(run.network), flat(train(recipe, RESNET, colour_part(), seed))
+        )
+    assert len(graphs) == 1
 
 
 def test_jobs_spread_over_gpus(tmp_path):

@@ -14,6 +14,7 @@ class Missing(Exception):
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> UserError:
     """The error for a name that does not exist, with the nearest one that does."""
-    nearest = difflib.get_close_matches(name, sorted(valid), n=1, cutoff=0)
-    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    folded = {each.casefold(): each for each in valid}
+    nearest = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0)
+    hint = f" Did you mean '{folded[nearest[0]]}'?" if nearest else ""
     return UserError(f"Unknown {what} '{name}'.{hint}")

@@ -1,13 +1,13 @@
 """Choosing the default error estimate from several studies, and scoring it on data it never saw.
 
 Two candidates are fitted: the single measure with the least absolute error, and a non-negative
-combination. Each is scored leaving out one target at a time, and one dataset at a time.
+combination. Small samples get a third, the best measure that assumes no class balance. Each is
+scored leaving out one target at a time, and one dataset at a time.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,14 @@ from shiftgauge.analysis.results import Results
 from shiftgauge.analysis.scoring import PER_TARGET, Scorer
 from shiftgauge.analysis.table import Table
 from shiftgauge.files import write_json
-from shiftgauge.measures.formula import COVERAGE, Formula, as_error, scale
+from shiftgauge.measures.formula import COVERAGE, Formula, apply, as_error, scale
 
-SINGLES = ("source_error", "atc", "atc_entropy", "doc", "cot")  # all that need only logits
+PRIOR_FREE = ("source_error", "atc", "atc_entropy", "doc")  # these assume no class balance
+SINGLES = (*PRIOR_FREE, "cot")  # every error estimate that needs only one model's logits
 INGREDIENTS = (*SINGLES, "nuclear_norm")
 BASELINES = ("source_error", "entropy_target", "atc")
+PROTOCOLS = {"target left out": "left_out", "dataset left out": "dataset"}
+RESAMPLES = 1000
 HEAVY = 0.2  # a shift that adds this much error
 
 
@@ -48,11 +51,14 @@ def _with_interval(formula: Formula, rows: pd.DataFrame) -> Formula:
     return replace(formula, below=round(max(below, 0), 3), above=round(max(above, 0), 3))
 
 
-def best_single(rows: pd.DataFrame) -> Formula:
-    gaps = rows[list(SINGLES)].sub(rows["target_error"], axis=0).abs()
-    return _with_interval(
-        Formula({gaps.groupby(rows["dataset"]).mean().mean().idxmin(): 1.0}), rows
-    )
+def best_single(rows: pd.DataFrame, names: Sequence[str] = SINGLES) -> Formula:
+    gaps = rows[list(names)].sub(rows["target_error"], axis=0).abs()
+    best = gaps.groupby(rows["dataset"]).mean().mean().idxmin()
+    return _with_interval(Formula({best: 1.0}), rows)
+
+
+def prior_free(rows: pd.DataFrame) -> Formula:
+    return best_single(rows, PRIOR_FREE)
 
 
 def combination(rows: pd.DataFrame) -> Formula:
@@ -72,9 +78,8 @@ def held_out(rows: pd.DataFrame, fit: Callable[[pd.DataFrame], Formula], by: str
     """Each row's estimate, and whether its interval covers, from a fit that lacked its group."""
     found = []
     for _, own in rows.groupby(by):
-        formula = fit(rows.drop(own.index))
-        estimate = formula.estimate(own)
-        low, high = formula.interval(estimate, own["source_error"], own["size"])
+        rest = rows.drop(own.index)
+        estimate, low, high = apply(fit(rest), prior_free(rest), own, own["size"])
         covered = own["target_error"].between(low, high)
         found.append(pd.DataFrame({"estimate": estimate, "covered": covered, "width": high - low}))
     return pd.concat(found).loc[rows.index]
@@ -90,58 +95,69 @@ def _scores(scorer: Scorer, name: str, shifted: bool) -> dict[str, np.ndarray]:
     )
 
 
+def _interval_cells(found: pd.DataFrame, rows: pd.DataFrame) -> dict[str, float]:
+    parts = {"": found, "_heavy": found[rows["target_error"] - rows["source_error"] > HEAVY]}
+    return {
+        name + suffix: part[column].mean()
+        for suffix, part in parts.items()
+        for name, column in (("coverage", "covered"), ("width", "width"))
+    }
+
+
+def _cells(scores: dict[str, np.ndarray]) -> dict[str, float]:
+    return {k: v for cell, values in scores.items() for k, v in st.estimate(cell, values).items()}
+
+
 def build_estimator(studies: Sequence[Results], folder: Path) -> None:
-    """Write the fitted formula and its tables, if there are two datasets to leave one out."""
-    studies = [
-        results for results in studies if {*INGREDIENTS, *BASELINES} <= set(results.measures)
-    ]
+    """Write the fitted formulas and their tables, if there are two datasets to leave one out."""
+    studies = [each for each in studies if {*INGREDIENTS, *BASELINES} <= set(each.measures)]
     if len({dataset for results in studies for dataset in results.datasets}) < 2:
         return
     rows = pd.concat(map(_rows, studies), ignore_index=True)
-    fits, protocols = (
-        {"single": best_single, "combination": combination},
-        {"target": "left_out", "dataset": "dataset"},
-    )
+    fits: dict[str, Callable[[pd.DataFrame], Formula]] = {
+        "single": best_single,
+        "combination": combination,
+        "prior-free": prior_free,
+    }
     tried = {
-        f"{name}, {unit} left out": held_out(rows, fit, by)
+        f"{name}, {protocol}": held_out(rows, fit, by)
         for name, fit in fits.items()
-        for unit, by in protocols.items()
+        for protocol, by in PROTOCOLS.items()
     }
     rows = rows.assign(**{name: found["estimate"] for name, found in tried.items()})
-    table, paired, gains = [], [], []
+    table, paired = [], []
+    changes: dict[str, list[np.ndarray]] = {protocol: [] for protocol in PROTOCOLS}
     for results in studies:
         own, shifted = rows[rows["study"] == results.name], results.about["experiment"] == "shifts"
-        scorer = shifts.across_sets(own) if shifted else Scorer(own)
+        scorer = shifts.across_sets(own, RESAMPLES) if shifted else Scorer(own, resamples=RESAMPLES)
         scores = {name: _scores(scorer, name, shifted) for name in (*tried, *BASELINES)}
         for name, cells in scores.items():
-            row: dict[str, Any] = {"results": results.name, "estimator": name}
-            for cell, values in cells.items():
-                row |= st.estimate(cell, values)
-            if name in tried:
-                found = tried[name].loc[own.index]
-                heavy = found[own["target_error"] - own["source_error"] > HEAVY]
-                row |= {"coverage": found["covered"].mean(), "width": found["width"].mean()}
-                row |= {
-                    "coverage_heavy": heavy["covered"].mean(),
-                    "width_heavy": heavy["width"].mean(),
+            interval = _interval_cells(tried[name].loc[own.index], own) if name in tried else {}
+            table.append({"results": results.name, "estimator": name, **_cells(cells), **interval})
+        for protocol in PROTOCOLS:
+            combined, single = f"combination, {protocol}", f"single, {protocol}"
+            for first, second in ((combined, single), (single, "source_error")):
+                change = {
+                    cell: scores[first][cell] - scores[second][cell] for cell in scores[first]
                 }
-            table.append(row)
-        combined, single = (f"{name}, dataset left out" for name in ("combination", "single"))
-        for first, second in (
-            (combined, single),
-            (combined, "source_error"),
-            (single, "source_error"),
-        ):
-            row = {"results": results.name, "estimator": first, "less": second}
-            for cell in scores[first]:
-                row |= st.estimate(cell, scores[first][cell] - scores[second][cell])
-            paired.append(row)
-        gains.append(scores[single]["absolute_error"] - scores[combined]["absolute_error"])
+                paired.append(
+                    {"results": results.name, "estimator": first, "less": second, **_cells(change)}
+                )
+                changes[protocol] += [change["absolute_error"]] if first == combined else []
+    overall = [
+        {
+            "results": "mean",
+            "estimator": f"combination, {protocol}",
+            "less": f"single, {protocol}",
+            **_cells({"absolute_error": np.mean(found, 0)}),
+        }
+        for protocol, found in changes.items()
+    ]
+    wins = all(np.percentile(np.mean(found, 0)[1:], 97.5) < 0 for found in changes.values())
+    chosen = "combination" if wins else "single"
+    fitted = {"default": asdict(fits[chosen](rows)), "prior_free": asdict(prior_free(rows))}
+    write_json(folder / "estimator.json", fitted)
 
-    shortest = min(map(len, gains))
-    gain = st.estimate("gain", np.mean([each[:shortest] for each in gains], 0))
-    chosen = "combination" if gain["gain_low"] > 0 else "single"
-    write_json(folder / "estimator.json", asdict(fits[chosen](rows)))
     label = " ".join(f"{results.name}: {results.label}" for results in studies if results.label)
     caption = (
         "Each fit lacked the target, or the dataset, that it is scored on. Coverage and width are "
@@ -149,7 +165,9 @@ def build_estimator(studies: Sequence[Results], folder: Path) -> None:
     )
     Table("The default estimator", caption, table).write(folder / "held_out", "estimator", label)
     caption = (
-        "Averaged over studies, the combination's absolute error is lower than the best single "
-        "measure's by {gain:.4f} [{gain_low:.4f}, {gain_high:.4f}], so the default is the "
-    ).format(**gain) + f"{chosen}."
-    Table("Paired differences", caption, paired).write(folder / "paired", "estimator", label)
+        "The combination is kept only if its mean absolute error is clearly lower under both "
+        f"protocols. The default is the {chosen}."
+    )
+    Table("Paired differences", caption, paired + overall).write(
+        folder / "paired", "estimator", label
+    )

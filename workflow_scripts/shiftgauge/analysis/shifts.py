@@ -9,9 +9,11 @@ from shiftgauge.analysis.scoring import Scorer
 from shiftgauge.analysis.table import Table
 
 
-def across_sets(rows: pd.DataFrame) -> Scorer:
+def across_sets(rows: pd.DataFrame, resamples: int | None = None) -> Scorer:
     """Scores within each model, resampling the test sets."""
-    return Scorer(rows, by=("dataset", "model_id"), unit="target", within=["dataset"])
+    return Scorer(
+        rows, by=("dataset", "model_id"), unit="target", within=["dataset"], resamples=resamples
+    )
 
 
 def _r2(scorer: Scorer, name: str) -> np.ndarray:

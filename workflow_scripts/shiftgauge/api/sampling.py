@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +90,7 @@ class Sampler:
 
     def _pass(self, data: Any, role: str, keep: int, seed: int) -> tuple[Sample, np.ndarray, list]:
         reservoir, logits, labels, self.probed = Reservoir(keep, seed), [], [], False
-        with torch.no_grad(), full_precision():
+        with torch.no_grad(), full_precision() if keep else nullcontext():
             for images, given in self.reader.batches(data, labelled=role == "source"):
                 labels += [] if given is None else [arrays.as_array(given)]
                 if len(images) and not self.probed:

@@ -6,19 +6,26 @@ import numpy as np
 
 from shiftgauge.files import read_json
 from shiftgauge.measures.case import Case, Labelled, Sample
-from shiftgauge.measures.families import confidence, cot, prediction_matrix, source_error
-from shiftgauge.measures.formula import Formula
+from shiftgauge.measures.families import confidence, cot, prediction_matrix
+from shiftgauge.measures.formula import Formula, apply
 
-DEFAULT = Formula(**read_json(Path(__file__).with_suffix(".json")))
+FITTED = {name: Formula(**f) for name, f in read_json(Path(__file__).with_suffix(".json")).items()}
+# The fewest that the studies had. With fewer, chance alone upsets the class balance.
+IMAGES_PER_CLASS = 100
 
 
 def estimate_error(target: Sample, validation: Labelled) -> tuple[float, float, float]:
     """The estimate, and the low and high ends of its interval."""
-    shuffled = Sample(np.random.default_rng(0).permutation(target.logits))  # measures take a prefix
-    case, values = Case(validation, validation, shuffled), {}
-    for family in (source_error, confidence, cot, prediction_matrix):
-        if DEFAULT.weights.keys() & family.MEASURES:
+    size, prior_free = min(len(target), len(validation)), FITTED["prior_free"]
+    enough = size >= (wanted := IMAGES_PER_CLASS * target.logits.shape[1])
+    formula = FITTED["default"] if enough else prior_free
+    shuffled = Sample(np.random.default_rng(0).permutation(target.logits))  # cot takes the first
+    case = Case(validation, validation, shuffled)
+    values: dict[str, object] = {"source_error": validation.error}
+    for family in (confidence, prediction_matrix):
+        if (formula.weights | prior_free.weights).keys() & family.MEASURES:
             values.update(family.compute(case))
-    estimate = DEFAULT.estimate(values)
-    low, high = DEFAULT.interval(estimate, validation.error, min(len(target), len(validation)))
+    if "cot" in formula.weights:
+        values.update(cot.compute(case, samples=max(10_000, wanted)))
+    estimate, low, high = apply(formula, prior_free, values, size)
     return float(estimate), float(low), float(high)

@@ -40,3 +40,15 @@ class Formula:
         low = estimate - np.hypot(self.below * unit, estimate - centre + half)
         high = estimate + np.hypot(self.above * unit, centre + half - estimate)
         return np.clip(low, 0, 1), np.clip(high, 0, 1)
+
+
+def apply(formula: Formula, prior_free: Formula, values: Mapping[str, Any], size: Any) -> tuple:
+    """The estimate and its interval.
+
+    A measure that assumes the source's class balance reads any other balance as error. So the
+    interval reaches as low as that of a formula which assumes none.
+    """
+    estimate, error = formula.estimate(values), values["source_error"]
+    low, high = formula.interval(estimate, error, size)
+    lower, _ = prior_free.interval(prior_free.estimate(values), error, size)
+    return estimate, np.minimum(low, lower), high

@@ -60,12 +60,10 @@ def _compiled_loss() -> Callable[..., Tensor]:
 class Run:
     """One model's training. Call `step` until `done`; on a GPU, several runs can interleave."""
 
-    def __init__(
-        self, network: Network, data: TrainingData, recipe: Recipe, seed: int, compiled: bool = True
-    ) -> None:
+    def __init__(self, network: Network, data: TrainingData, recipe: Recipe, seed: int) -> None:
         self.network, self.data, self.recipe, self.seed = network, data, recipe, seed
         self.cuda = data.device.type == "cuda"
-        self.compiled = compiled and self.cuda
+        self.compiled = self.cuda  # on a CPU, compiling gains nothing
         self.steps_done = self.steps_here = 0
         place(network, data.device).train().requires_grad_(True)
         norms = [module for module in network.modules() if isinstance(module, _BatchNorm)]

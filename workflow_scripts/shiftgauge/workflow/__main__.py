@@ -4,6 +4,7 @@ Snakemake gives each job its key. Without one, all of the stage's jobs run in tu
 `all` runs the whole study, so a machine needs no Snakemake. `shiftgauge plan` writes the PLAN.
 """
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 # Before NumPy loads: its thread count changes rounding, and Snakemake's varies with --cores.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = "1"
+os.environ["POT_BACKEND_DISABLE_PYTORCH"] = "1"  # or the transport solver imports torch
 
 from shiftgauge.errors import UserError  # noqa: E402
 from shiftgauge.workflow.stages import run  # noqa: E402
@@ -23,3 +25,4 @@ if __name__ == "__main__":
     except UserError as error:
         print(f"shiftgauge: {error}", file=sys.stderr)
         sys.exit(2)
+    gc.freeze()  # exit without walking every object that torch made

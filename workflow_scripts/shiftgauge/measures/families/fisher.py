@@ -48,7 +48,8 @@ def _gradients(sample: Sample, model: Classifier, count: int, start: int, stop: 
     each = order.shape[1] - 1
     rows = torch.empty(count, each, min(stop, offset) - start, device=model.device)
     jacobian, done = vmap(jacrev(margins, chunk_size=16), (None, 0, 0)), 0
-    shrink = each if offset < 1_000_000 else 1_000  # large networks go an example at a time
+    singly = offset > 1_000_000 and model.device.type == "cpu"  # faster for large networks there
+    shrink = 1_000 if singly else each * (1 + (offset > 1_000_000))
     for x in model.batches(sample.images[:count], shrink):
         batch, column = slice(done, done + len(x)), 0
         for part, cut in zip(jacobian(chosen, x, order[batch]).values(), cuts, strict=True):
