@@ -22,4 +22,4 @@ rule all:
     default_target: True
     input:
         RESULTS / "report.html",
-        graph.kept(),
+        graph.pruned(),

@@ -13,12 +13,15 @@ from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
-from cases import ARCHITECTURE, REGISTRY, SMALL, digit_part, saved_network
+from cases import ARCHITECTURE, REGISTRY, SMALL, digit_part, saved_network, train
 from project import ROOT, write_images
 from shiftgauge import UserError, cli, estimate, measure
 from shiftgauge.api.sampling import Reservoir
+from shiftgauge.data.images import Images, Part
 from shiftgauge.models import checkpoint
+from shiftgauge.models.architecture import Architecture
 from shiftgauge.models.networks import initial
+from shiftgauge.training.recipe import Recipe
 
 NAMES = "source_error,entropy_target,jacobian,mmd_gaussian,mixup"
 
@@ -87,6 +90,23 @@ def test_the_default_is_every_measure_that_one_model_allows(toy):
         found["rotation"]
     )
     assert "pool" in measure(model, (x, y), t, "aline").reasons["aline"]
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_convnext", "test_efficientnet"])
+def test_other_timm_networks_train_and_take_every_measure(tmp_path, name):
+    options = {"img_size": 32} if name == "test_vit" else {}
+    shape = {"channels": 3, "image_size": 32, "classes": ["a", "b", "c"]}
+    x, y = (
+        np.random.default_rng(0).integers(256, size=(2, 12, 3, 32, 32), dtype=np.uint8),
+        np.arange(12) % 3,
+    )
+    recipe = Recipe(steps=2, learning_rate=1e-3, batch_size=4, augment=True)
+    network = train(
+        recipe, Architecture(name=name, options=options, **shape), Part(Images.of(x[0]), y)
+    )
+    checkpoint.save(tmp_path / "model", network, 0, {"recipe": recipe.model_dump()})
+    found = measure(tmp_path / "model", (x[0], y), x[1], settings=SMALL)
+    assert found.reasons.keys() <= {"dispersion", "path_norm", "sharpness"}
 
 
 def test_features_are_the_last_linear_input_unless_named(toy):

@@ -115,9 +115,18 @@ def test_a_checkpoint_deleted_by_hand_is_trained_again(project):
     assert project.files("values/*") == values  # the same weights, so the same values
 
 
+def test_replaced_weights_leave_no_value_of_the_old_ones(project):
+    first, second = project.files()
+    shutil.copyfile(first, second)
+    project.run(VALUES)
+    assert (project.table().groupby(["target", "measure"])["value"].nunique() == 1).all()
+
+
 def test_a_damaged_checkpoint_is_named_and_costs_nothing_else(project):
     damaged, other = project.files()
+    written = damaged.stat()
     damaged.write_bytes(damaged.read_bytes()[:-8] + b"garbage!")
+    os.utime(damaged, ns=(written.st_atime_ns, written.st_mtime_ns))  # as a failing disk leaves it
     before = project.files("values/*") | {other: project.files()[other]}
     project.run(VALUES, "--config", "measures=path_norm", status=1)
     assert f"{damaged.relative_to(project.folder)} is damaged" in project.output

@@ -4,6 +4,7 @@ import getpass
 import itertools
 import platform
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -28,6 +29,7 @@ def claim_gpu(count: int, locks: Path) -> int:
     return slot % count
 
 
+@cache
 def set_up(kind: str, threads: int) -> torch.device:
     """Fix the thread count, which changes rounding, and return the device to work on."""
     torch.set_num_threads(threads)

@@ -82,8 +82,12 @@ class Classifier(nn.Module):
                 m.register_forward_pre_hook(lambda _, args: seen.update(f=args[0])) for m in layers
             ]
         else:
-            layer = self.module.get_submodule(self.features)
-            hooks = [layer.register_forward_hook(lambda _, __, out: seen.update(f=out.clone()))]
+
+            def keep(layer: nn.Module, inputs: object, output: object) -> None:
+                if isinstance(output, Tensor):
+                    seen["f"] = output.clone()  # a later layer may work in place
+
+            hooks = [self.module.get_submodule(self.features).register_forward_hook(keep)]
         try:
             logits = self(x)
         finally:

@@ -27,9 +27,10 @@ class Graph:
             for name in s.dataset.downloads
         }
         self.weights = {s.architecture.pretrained: s for s in studies if s.architecture.pretrained}
+        # By shard, the measure jobs that read what pruning may delete.
         self.readers: dict[str, list[str]] = {key: [] for key in plan.shards}
         for key, job in plan.measuring.items():
-            if "pool" not in plan.family_of(job).family.needs or self._reads_more(key):
+            if {"model", "features"} & set(plan.family_of(job).family.needs):
                 for shard in job.shards:
                     self.readers[shard].append(key)
         self.pruning = {
@@ -40,11 +41,6 @@ class Graph:
 
     def _study(self, shard: Shard) -> PlannedStudy:
         return self.plan.studies[shard.study]
-
-    def _reads_more(self, key: str) -> bool:
-        """Whether a measure job reads anything that pruning may delete."""
-        family = self.plan.family_of(self.plan.measuring[key]).family
-        return bool({"model", "features"} & set(family.needs))
 
     @staticmethod
     def _download_key(dataset: Dataset, name: str) -> str:
@@ -96,18 +92,20 @@ class Graph:
         return self.forward_data(self.plan.measuring[key].shards[0])
 
     def prune_inputs(self, key: str) -> list[Path]:
-        return self._measured(self.readers[self.pruning[key]])
+        shard = self.pruning[key]
+        return [self.store.forwarded(shard, "logits"), *self._measured(self.readers[shard])]
 
     def gather_inputs(self) -> list[Path]:
         manifests = [self.store.forwarded(key, "logits") for key in self.plan.shards]
         example = [self.store.example(self.plan.example)] if self.plan.example else []
+        manifests += [self.store.trained(shard.trained) for shard in self._keeping()]
         return manifests + example + self._measured(list(self.plan.measuring))
 
-    def kept(self) -> list[Path]:
-        """What a finished study has besides its results."""
-        shards = self.plan.shards.values()
-        trained = [s.trained for s in shards if "checkpoints" in self._study(s).study.keep]
-        return [*map(self.store.trained, trained), *map(self.store.pruned, self.pruning)]
+    def _keeping(self) -> list[Shard]:
+        return [s for s in self.plan.shards.values() if "checkpoints" in self._study(s).study.keep]
+
+    def pruned(self) -> list[Path]:
+        return [self.store.pruned(key) for key in self.pruning]
 
     def _stamp(self, stage: str) -> tuple[Path, str]:
         """Where a results stage notes what it was made from, and a key for that as it is now."""
@@ -134,7 +132,8 @@ class Graph:
         Results have fixed names, and Snakemake builds no missing input for a file that exists.
         """
         path, key = self._stamp(stage)
-        if path.exists() and path.read_text() == key:
+        needed = self.gather_inputs() if stage == "gather" else []
+        if all(file.exists() for file in (path, *needed)) and path.read_text() == key:
             return []
         write_bytes(trigger := self.store.trigger(key), str(time.time_ns()).encode())
         return [trigger]
@@ -153,13 +152,18 @@ class Graph:
         }
 
     def forget_what_is_gone(self) -> None:
-        """Remove each manifest that lists a deleted file, so that its job runs again."""
+        """Remove each manifest that lists a deleted or replaced file, so that its job reruns."""
         for key, shard in self.plan.shards.items():
             saved = [(model.id, step) for model, step in shard.checkpoints()]
             manifest = self.store.trained(shard.trained)
-            ours = manifest.exists() and not self._study(shard).study.domainbed
-            if ours and not all(self.store.checkpoint(*at).exists() for at in saved):
-                manifest.unlink()
+            if manifest.exists() and not self._study(shard).study.domainbed:
+                # Another study may have trained a lost model again, to other weights on a GPU.
+                listed, files = (
+                    manifest.stat().st_mtime,
+                    (self.store.checkpoint(*at) for at in saved),
+                )
+                if not all(file.exists() and file.stat().st_mtime <= listed for file in files):
+                    manifest.unlink()
             for kind in KINDS:
                 manifest = self.store.forwarded(key, kind)
                 files = (self.store.outputs(*at, kind, shard.outputs) for at in saved)
@@ -171,8 +175,5 @@ class Graph:
 
     def claim(self) -> None:
         """Record which checkpoints this study keeps, so that no other study prunes them."""
-        shards = (
-            s for s in self.plan.shards.values() if "checkpoints" in self._study(s).study.keep
-        )
         claims = self.store.claims / f"{digest(str(self.plan.results.resolve()))}.json"
-        write_json(claims, [model.id for shard in shards for model in shard.models])
+        write_json(claims, [model.id for shard in self._keeping() for model in shard.models])
