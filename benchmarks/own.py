@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 import os
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from shiftgauge import estimate, measure
 from shiftgauge.data.digits import CLASSES
 from shiftgauge.data.images import Images, Part
 from shiftgauge.device import set_up
+from shiftgauge.measures.registry import Registry
 from shiftgauge.models import checkpoint
 from shiftgauge.models.architecture import Architecture
 from shiftgauge.models.networks import initial
@@ -125,6 +127,20 @@ def versus_forward(
     print(f"shiftgauge.estimate, {len(t):,}: {ours:.2f} s, {ours / forward:.2f} × a forward pass")
 
 
+def workflow(args: argparse.Namespace) -> None:
+    """The quick study's jobs with next to no work in them: an upper bound on the overhead."""
+    least = {"samples": 12, "steps": 1, "bisections": 1, "batch_size": 2}
+    settings = {
+        name: {key: least[key] for key in family.defaults.keys() & least}
+        for name, family in Registry().families.items()
+    }
+    overrides = "trials=1", "steps=1", "samples=30", f"settings={json.dumps(settings)}"
+    with tempfile.TemporaryDirectory() as name:
+        words = *SHIFTGAUGE, "run", "--quiet", "all", "--config", *overrides
+        show("the quick study's jobs, nearly empty", *command(*words, folder=Path(name)))
+        show("a second run, with nothing to do", *command(*words, folder=Path(name)))
+
+
 def scale(args: argparse.Namespace) -> None:
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     from generated import write_results
@@ -165,7 +181,10 @@ def arithmetic(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (families, interfaces, scale, arithmetic, resnet50)}
+    parts = {
+        part.__name__: part
+        for part in (families, interfaces, workflow, scale, arithmetic, resnet50)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--images", type=Path, help="PACS or a sample of it, for resnet50")

@@ -25,7 +25,7 @@ def models(plan):
         ("quick", 36),
         ("rotated-mnist", 6300),
         ("paper", 12_300),
-        ("pacs-small", 60),
+        ("pacs-small", 50),
         ("office-home", 3000),
         ("projnorm-quick", 4),
         ("projnorm-cifar10", 2),

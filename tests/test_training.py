@@ -1,5 +1,7 @@
 """The trainer against a plain loop, and its checkpoints."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -109,6 +111,16 @@ def test_interleaving_and_intermediate_checkpoints_change_no_weights(tmp_path):
     assert sums[0] == sums[1] and len(set(sums[0])) == 3
     saved = loading.load(tmp_path / "b/1-2")
     assert torch.equal(flat(saved.initial()), flat(initial(RESNET, 1)))
+
+
+def test_a_stored_checkpoint_of_format_1_still_opens_and_classifies():
+    saved, part = (
+        loading.load(Path(__file__).parent / "stored/format-1.safetensors"),
+        digit_part(45),
+    )
+    predicted = saved.network(torch.tensor(part.images.read()) / 255).argmax(1).numpy()
+    assert np.mean(predicted == part.labels) > 0.85
+    assert flat(saved.initial()).shape == flat(saved.network).shape
 
 
 def test_a_checkpoint_from_a_newer_version_is_refused(tmp_path, monkeypatch):
