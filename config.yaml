@@ -18,7 +18,7 @@ studies:
     training:
       steps: 700
       learning_rate: 10^U(-2.8, -1.5)
-      batch_size: 2^U(3, 4.5)
+      batch_size: 2^U(3, 4)
       precision: float32
     noise: {models: 1}
     settings:
@@ -29,7 +29,7 @@ studies:
       divergence: {steps: 50, folds: 3}
       divergence_plus: {steps: 100, folds: 3}
       theory: {steps: 100}
-      projnorm: {steps: 80, batch_size: 32}
+      projnorm: {steps: 60, batch_size: 32}
       rotation: {samples: 300, steps: 100}
       invariance: {samples: 300}
 
@@ -58,11 +58,13 @@ studies:
     training:
       steps: 1000
       learning_rate: 10^U(-3.8, -1.8)
+      batch_size: 2^U(3, 4.5)
     control: false
     shard_size: 30
     noise: {models: 2}
     settings:
       divergence_plus: {steps: 80, folds: 1}
+      projnorm: {steps: 80}
 
   pacs:
     dataset: PACS
@@ -86,7 +88,7 @@ studies:
   paper:
     combines: [rotated-mnist, pacs, vlcs]
 
-  # All of PACS, in under an hour on 2 cores.
+  # All of PACS, in about half an hour on 2 cores.
   pacs-small:
     extends: pacs
     reduced: ResNet-18 at 64 px, 150 steps, batches under 16, 5 conditions of 10 models
