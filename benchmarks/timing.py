@@ -1,6 +1,5 @@
 """What the benchmarks share."""
 
-import os
 import subprocess
 import sys
 import time
@@ -11,16 +10,20 @@ from pathlib import Path
 import numpy as np
 
 SHIFTGAUGE = (sys.executable, "-m", "shiftgauge")
+# A child's peak memory starts at its parent's size, so a small process does the starting.
+MEASURING = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def command(*words: object, folder: Path | None = None) -> tuple[float, float]:
     """Seconds, and the peak memory in MB of the largest process."""
-    start = time.perf_counter()
-    process = subprocess.Popen([*map(str, words)], cwd=folder, stdout=subprocess.DEVNULL)
-    _, process.returncode, usage = os.wait4(process.pid, 0)
-    if process.returncode:
-        sys.exit(f"Failed: {words}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    measured = [sys.executable, "-c", MEASURING, *map(str, words)]
+    seconds, kilobytes = subprocess.check_output(measured, cwd=folder).split()
+    return float(seconds), int(kilobytes) / 1024
 
 
 @contextmanager

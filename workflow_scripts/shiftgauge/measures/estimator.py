@@ -26,6 +26,6 @@ def estimate_error(target: Sample, validation: Labelled) -> tuple[float, float, 
         if (formula.weights | prior_free.weights).keys() & family.MEASURES:
             values.update(family.compute(case))
     if "cot" in formula.weights:
-        values.update(cot.compute(case, samples=max(10_000, wanted)))
+        values.update(cot.compute(case, samples=max(6000, wanted)))  # the studies' most
     estimate, low, high = apply(formula, prior_free, values, size)
     return float(estimate), float(low), float(high)
