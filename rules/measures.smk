@@ -1,4 +1,4 @@
-# Later stages go first, so that a study which keeps little never holds much.
+# Later stages have priority, so that a study which keeps little never holds much.
 
 
 rule forward:

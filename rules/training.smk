@@ -8,6 +8,7 @@ rule train:
         store.trained("{key}"),
     log:
         LOGS / "train/{key}.log",
+    priority: 0 if graph.pruning else 4  # the longest jobs first, unless disk space is short
     conda:
         ENVIRONMENT
     threads: lambda wildcards: graph.resources("train", wildcards.key, 1)["threads"]
