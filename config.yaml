@@ -102,7 +102,7 @@ studies:
     control: false
     shard_size: 10
     noise: {models: 1}
-    memory_mb: 6000
+    memory_mb: 8000
     settings:
       jacobian: {samples: 48}
       mixup: {samples: 128}

@@ -72,7 +72,7 @@ def test_the_penalty_keeps_wide_features_of_one_distribution_from_separating():
     case = feature_case(f[:600], f[600:])
     found = run("divergence", case, restarts=1, steps=60)
     assert found["h_div_train"] < 1 and found["hdh_div_train"] < 1.5 and abs(found["h_div"]) < 0.4
-    assert run("divergence", case, restarts=1, steps=60, penalty=1e-9)["h_div_train"] > 1.9
+    assert run("divergence", case, restarts=1, folds=1, penalty=1e-9)["h_div_train"] > 1.9
 
 
 def test_multi_source_is_the_mean_over_environments():
