@@ -22,14 +22,14 @@ studies:
       precision: float32
     noise: {models: 1}
     settings:
-      jacobian: {samples: 300}
+      jacobian: {samples: 700}
       mixup: {samples: 1000}
       fisher: {samples: 100}
       sharpness: {samples: 500, batch_size: 128, steps: 3, bisections: 9}
       divergence: {steps: 50, folds: 3}
       divergence_plus: {steps: 100, folds: 3}
       theory: {steps: 100}
-      projnorm: {steps: 60, batch_size: 32}
+      projnorm: {steps: 80, batch_size: 48}
       rotation: {samples: 300, steps: 100}
       invariance: {samples: 300}
 
@@ -64,7 +64,8 @@ studies:
     noise: {models: 2}
     settings:
       divergence_plus: {steps: 80, folds: 1}
-      projnorm: {steps: 80}
+      jacobian: {samples: 300}
+      projnorm: {steps: 80, batch_size: 32}
 
   pacs:
     dataset: PACS
