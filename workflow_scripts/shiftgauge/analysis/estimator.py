@@ -30,10 +30,7 @@ HEAVY = 0.2  # a shift that adds this much error
 
 
 def _rows(results: Results) -> pd.DataFrame:
-    rows, about = results.rows, results.about["datasets"]
-    sizes = [
-        about[d]["scored_images"][t] for d, t in zip(rows["dataset"], rows["target"], strict=True)
-    ]
+    rows, sizes = results.rows, results.scored_images(results.rows)
     # The severities of one corruption are left out together.
     shifted = results.about["experiment"] == "shifts"
     kind = rows["target"].str.rsplit("-", n=1).str[0] if shifted else rows["target"]

@@ -17,14 +17,7 @@ def ceiling(results: Results, repeats: int = 50) -> tuple[float, float]:
     the true ceiling is somewhat higher.
     """
     rows = results.rows.dropna(subset="target_error")
-    about = results.about["datasets"]
-    sizes = np.array(
-        [
-            about[d]["scored_images"][t]
-            for d, t in zip(rows["dataset"], rows["target"], strict=True)
-        ],
-        int,
-    )
+    sizes = results.scored_images(rows)
     scorer = Scorer(rows, resamples=0)
     counted = np.random.default_rng(0).binomial(sizes, scorer.y, (repeats, len(rows))) / sizes
     found = [

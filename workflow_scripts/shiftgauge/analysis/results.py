@@ -3,6 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from shiftgauge.analysis.layout import RESULTS_VERSION
@@ -45,6 +46,11 @@ class Results:
     @cached_property
     def long(self) -> pd.DataFrame:
         return self.read("measures")
+
+    def scored_images(self, rows: pd.DataFrame) -> np.ndarray:
+        """How many images each row's target error is counted on."""
+        pairs = zip(rows["dataset"], rows["target"], strict=True)
+        return np.array([self.about["datasets"][d]["scored_images"][t] for d, t in pairs], int)
 
     def last_step(self, long: pd.DataFrame) -> pd.DataFrame:
         last = self.models.drop_duplicates("model_id").set_index("model_id")["steps"]
