@@ -67,6 +67,27 @@ studies:
       jacobian: {samples: 300}
       projnorm: {steps: 80, batch_size: 32}
 
+  # Two checks of why that study's ρ differs from the paper's: longer training, and the full network.
+  rotated-mnist-long:
+    extends: rotated-mnist-small
+    reduced: a quarter of the network's width, batches under 23, 7 conditions of 13 models
+    trials: 13
+    training: {steps: 5000}
+    measures: [entropy, jacobian, fisher]
+
+  rotated-mnist-wide:
+    extends: rotated-mnist-long
+    reduced: batches under 12, 1 condition of 12 models
+    conditions: [[0, 15]]
+    trials: 12
+    shard_size: 6
+    network: {width: 64}
+    training:
+      learning_rate: 10^U(-4.5, -2.5)
+      batch_size: 2^U(3, 3.5)
+      precision: bfloat16
+    measures: [entropy, jacobian]
+
   pacs:
     dataset: PACS
     trials: 100
