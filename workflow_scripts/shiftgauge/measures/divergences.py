@@ -53,8 +53,9 @@ def hdh_divergence(
     agree_on = (torch.arange(pairs, device=fitted.x.device) % 2)[:, None]
 
     def loss(z: Tensor, y: Tensor) -> Tensor:
-        h, other = z.softmax(2).chunk(2, 1)
-        agreement = (h * other).sum(2)
+        # Σ p·p′, written out: softmax's own backward pass is slow along this axis.
+        h, other = ((half - half.detach().amax(2, True)).exp() for half in z.chunk(2, 1))
+        agreement = (h * other).sum(2) / (h.sum(2) * other.sum(2))
         return -(torch.where(y[:, None] == agree_on, agreement, 1 - agreement) + 1e-5).log()
 
     classify = heads.fit(fitted, loss, classes, copies=2 * pairs, **fitting)
