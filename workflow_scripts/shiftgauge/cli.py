@@ -11,6 +11,7 @@ from typing import Any
 
 from shiftgauge import __version__
 from shiftgauge.errors import UserError
+from shiftgauge.process import tune_process
 
 Arguments = argparse.Namespace
 DATA = "an image folder, or an .npz with `images`"
@@ -52,9 +53,6 @@ def list_measures(args: Arguments) -> None:
 
 
 def _options(args: Arguments) -> dict[str, Any]:
-    from shiftgauge.allocator import keep_freed_memory
-
-    keep_freed_memory()
     return {"device": args.device, "classes": args.classes and args.classes.split(",")}
 
 
@@ -108,10 +106,8 @@ def estimate(args: Arguments) -> None:
 
 
 def check(args: Arguments) -> int:
-    from shiftgauge.allocator import keep_freed_memory
     from shiftgauge.api.checking import check
 
-    keep_freed_memory()
     accuracies, found = check(args.run_dir, args.data_dir, args.device), []
     print(f"{'':14}{'logged':10}recomputed")
     for each in accuracies:
@@ -192,6 +188,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         run_snakemake(argv[1:])
     args = _parser().parse_args(argv)
+    tune_process()
     try:
         return args.action(args) or 0
     except UserError as error:

@@ -10,7 +10,6 @@ from pathlib import Path
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
 
-from shiftgauge.allocator import keep_freed_memory
 from shiftgauge.errors import UserError
 
 _held: list[BaseFileLock] = []
@@ -34,7 +33,6 @@ def set_up(kind: str, threads: int) -> torch.device:
     """Fix the thread count, which changes rounding, and return the device to work on."""
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
-    keep_freed_memory()
     if kind == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():

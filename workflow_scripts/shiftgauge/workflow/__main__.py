@@ -15,11 +15,13 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
 os.environ["POT_BACKEND_DISABLE_PYTORCH"] = "1"  # or the transport solver imports torch
 
 from shiftgauge.errors import UserError  # noqa: E402
+from shiftgauge.process import tune_process  # noqa: E402
 from shiftgauge.workflow.stages import run  # noqa: E402
 
 if __name__ == "__main__":
     if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
+    tune_process()
     try:
         run(Path(sys.argv[1]), *sys.argv[2:])
     except UserError as error:
