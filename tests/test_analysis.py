@@ -118,6 +118,23 @@ def test_the_leaderboard_against_naive_loops(results, scorer, name):
     assert row["rho_per_target_low"] < row["rho_per_target"] < row["rho_per_target_high"]
 
 
+def test_the_breakdowns_against_naive_loops(results, scorer):
+    def rho(rows, a, b):
+        return stats.spearmanr(rows[a], rows[b], nan_policy="omit").statistic
+
+    groups = results.rows.groupby(CONDITION)
+    table = paper.by_condition(results, scorer).frame.set_index(CONDITION)
+    overall = paper.all_measures(results, scorer).frame.set_index("measure").loc["jacobian"]
+    each = [overall["sign"] * rho(rows, "jacobian", "target_error") for _, rows in groups]
+    assert table["rho_jacobian"].tolist() == pytest.approx(each)
+    assert table["median_target_error"].equals(groups["target_error"].median())
+    baseline = np.mean([rho(rows, "source_error", "target_error") for _, rows in groups])
+    assert overall["gain"] == pytest.approx(np.mean(each) - baseline)
+    assert overall["rho_with_source_error"] == pytest.approx(
+        np.mean([rho(rows, "jacobian", "source_error") for _, rows in groups])
+    )
+
+
 def test_bootstrap_intervals_cover_the_true_correlation():
     rng, covered = np.random.default_rng(0), []
     for _ in range(60):
@@ -179,7 +196,7 @@ def test_shift_scores_are_within_a_model_and_hard_sets_are_its_worse_half(result
     made.label_free = ["projnorm"]
     (row,) = shifts.projnorm(made, shifts.across_sets(made.rows)).rows
     assert row["r2"] == pytest.approx(stats.linregress(score[:20], error[:20]).rvalue ** 2)
-    assert (row["rho_hard"], row["r2_hard"]) == pytest.approx((-1, 1))
+    assert (row["rho_hard"], row["r2_hard"], row["rho_easy"]) == pytest.approx((-1, 1, 1))
 
 
 @seeds

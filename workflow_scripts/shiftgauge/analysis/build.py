@@ -12,6 +12,7 @@ from shiftgauge.files import read_json, write_json
 BUILDERS = (
     paper.table1,
     paper.all_measures,
+    paper.by_condition,
     paper.combinations,
     paper.control,
     theory.bounds,

@@ -13,7 +13,7 @@ GATHERED = ("models.parquet", "measures.parquet", "control.parquet", "noise.parq
 def tables(experiment: Experiment) -> list[str]:
     if experiment == "shifts":
         return ["projnorm", "linear_example", "missing"]
-    paper = ["table1", "all_measures", "bounds", "noise", "combinations", "control"]
+    paper = ["table1", "all_measures", "by_condition", "bounds", "noise", "combinations", "control"]
     return [*paper, "leaderboard", "by_step", "missing"]
 
 

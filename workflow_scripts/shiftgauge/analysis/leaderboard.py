@@ -64,7 +64,7 @@ def by_step(results: Results, scorer: Scorer) -> Table:
     for step, long in results.long.groupby("step") if several else ():
         own = Scorer(wide(long, results.measures), resamples=0)
         for name, row in rows.items():
-            row[f"rho_at_{step}"] = own.rho(name)[0] * own.sign(name) * scorer.sign(name)
+            row[f"rho_at_{step}"] = own.rho(name, signs=scorer)[0]
     caption = (
         "ρ per condition at each step in the study's `checkpoints`, with the last step's signs."
     )

@@ -1,4 +1,4 @@
-"""The tables of Vedantam et al. 2021: Table 1, all measures, combinations and the control."""
+"""The tables of Vedantam et al. 2021: Table 1, its breakdowns, combinations and the control."""
 
 import itertools
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from shiftgauge.analysis import published
 from shiftgauge.analysis import statistics as st
-from shiftgauge.analysis.results import Results, wide
+from shiftgauge.analysis.results import CONDITION, Results, wide
 from shiftgauge.analysis.scoring import FEWEST_TO_HOLD_OUT, SPLITS, Scorer
 from shiftgauge.analysis.table import Table
 
@@ -71,12 +71,30 @@ def all_measures(results: Results, scorer: Scorer) -> Table:
         )
         scores = _regressions(scorer, name, everything, False)
         row |= {cell: scores.get(cell, [np.nan])[0] for cell in published.CELLS[1:]}
+        row |= st.estimate("gain", scorer.rho(name) - scorer.rho("source_error"))
+        row |= st.estimate("rho_with_source_error", scorer.rho_between(name, "source_error"))
         for dataset in results.datasets:
             row |= st.estimate(f"rho_on_{dataset}", scorer.rho(name, dataset=dataset))
             row[f"rho_on_{dataset}_published"] = published.RHO_BY_DATASET.get(dataset, {}).get(name)
         rows.append(row | {"missing": scorer.missing(name)})
-    caption = f"Overall, with in-sample regressions, and ρ alone on each dataset. {INTERVALS}"
+    caption = (
+        "Overall, with in-sample regressions, and ρ alone on each dataset. Gain is ρ alone less "
+        f"source error's, paired. {INTERVALS}"
+    )
     return Table("The paper's measures", caption, rows).ranked("rho_alone")
+
+
+def by_condition(results: Results, scorer: Scorer) -> Table:
+    rows, names = [], [name for name in published.BY_DATASET if name in results.measures]
+    for key, own in results.rows.groupby(CONDITION):
+        row: dict[str, Any] = dict(zip(CONDITION, key, strict=True))
+        row |= {f"median_{name}": own[name].median() for name in ("source_error", "target_error")}
+        for name in names:
+            found = scorer.by_group(name, scorer.by).get(key, np.array([np.nan]))
+            row |= st.estimate(f"rho_{name}", scorer.sign(name) * found)
+        rows.append(row)
+    caption = f"ρ alone of the measures that the paper gives by dataset. {INTERVALS}"
+    return Table("By condition", caption, rows)
 
 
 def combinations(results: Results, scorer: Scorer, shown: int = 5) -> Table:
@@ -113,7 +131,7 @@ def control(results: Results, scorer: Scorer) -> Table:
     if len(long):
         inside = Scorer(wide(long, results.measures))
         for name in results.label_free:
-            rho = inside.rho(name) * inside.sign(name) * scorer.sign(name)
+            rho = inside.rho(name, signs=scorer)
             row = {"measure": name, "sign": scorer.sign(name)} | st.estimate("rho_in_domain", rho)
             rows.append(
                 row | {"rho_out_of_domain": scorer.rho(name)[0], "missing": inside.missing(name)}

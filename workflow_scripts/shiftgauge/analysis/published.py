@@ -19,6 +19,7 @@ TABLE_1: dict[str, tuple[float | None, ...]] = {
 }
 
 _DIGITS = {"source_error": 0.744, "entropy_target": 0.853, "jacobian": 0.83, "fisher_align": 0.585}
+BY_DATASET = tuple(_DIGITS)
 RHO_BY_DATASET = {  # the Jacobian's on photographs is given as "about 0"
     "RotatedMNIST": _DIGITS,
     "RotatedMNIST-5k": _DIGITS,

@@ -94,10 +94,22 @@ class Scorer:
         """The one sign, over all groups, that makes the correlation positive."""
         return -1 if self.average(list(self.by_group(name, self.by).values()))[0] < 0 else 1
 
-    def rho(self, name: str, by: Sequence[str] = (), dataset: str | None = None) -> np.ndarray:
+    def rho(
+        self,
+        name: str,
+        by: Sequence[str] = (),
+        dataset: str | None = None,
+        signs: "Scorer | None" = None,
+    ) -> np.ndarray:
+        """Mean ρ over groups, with the sign that this scorer, or else `signs`, gives the column."""
         found = self.by_group(name, tuple(by) or self.by)
         chosen = [scores for key, scores in found.items() if dataset in (None, key[0])]
-        return self.sign(name) * self.average(chosen)
+        return (signs or self).sign(name) * self.average(chosen)
+
+    def rho_between(self, name: str, other: str) -> np.ndarray:
+        x, y = self.column(name), self.column(other)
+        groups = self.complete([name, other])
+        return self.average([st.spearman(x[r], y[r], self.weights[:, r]) for _, r in groups])
 
     def absolute_error(self, name: str) -> np.ndarray:
         gap = np.abs(self.column(name) - self.y)

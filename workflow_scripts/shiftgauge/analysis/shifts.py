@@ -25,9 +25,8 @@ def _r2(scorer: Scorer, name: str) -> np.ndarray:
 
 def projnorm(results: Results, scorer: Scorer) -> Table:
     error = results.rows["target_error"]
-    hard = across_sets(
-        results.rows[error > error.groupby(results.rows["model_id"]).transform("median")]
-    )
+    harder = error > error.groupby(results.rows["model_id"]).transform("median")
+    hard, easy = across_sets(results.rows[harder]), across_sets(results.rows[~harder])
     rows = []
     for name in (name for name in results.label_free if name != "source_error"):
         gap = scorer.absolute_error(name) if name in results.estimates else np.array([np.nan])
@@ -38,7 +37,8 @@ def projnorm(results: Results, scorer: Scorer) -> Table:
                 **st.estimate("r2", _r2(scorer, name)),
                 **st.estimate("rho", scorer.rho(name)),
                 **st.estimate("r2_hard", _r2(hard, name)),
-                **st.estimate("rho_hard", hard.rho(name) * hard.sign(name) * scorer.sign(name)),
+                **st.estimate("rho_hard", hard.rho(name, signs=scorer)),
+                **st.estimate("rho_easy", easy.rho(name, signs=scorer)),
                 **st.estimate("absolute_error", gap),
                 "missing": scorer.missing(name),
             }
@@ -46,7 +46,7 @@ def projnorm(results: Results, scorer: Scorer) -> Table:
     caption = (
         f"Each score against the error over {results.rows['target'].nunique()} test sets, within a "
         f"model and averaged over {len(results.models)}. Hard sets are the half with the highest "
-        "error. Intervals are 95%, by bootstrap over test sets."
+        "error, easy sets the rest. Intervals are 95%, by bootstrap over test sets."
     )
     return Table("One model, many shifts", caption, rows).ranked("rho")
 

@@ -53,10 +53,8 @@ def fig1(results: Results, tables: dict[str, Table]) -> Drawn:
     rows, title = _featured(results)
     legend(axes, _scatter(axes, rows, "target", "oD"), "Target")
     axes.set_title(title)
-    return Drawn(
-        figure,
-        f"Source against target accuracy of each model: {title}. The dashed line is equality.",
-    )
+    caption = f"Source against target accuracy of each model: {title}."
+    return Drawn(figure, f"{caption} Where the two ranges meet, a dashed line marks equality.")
 
 
 def fig2(results: Results, tables: dict[str, Table]) -> Drawn:
@@ -96,4 +94,9 @@ def fig5(results: Results, tables: dict[str, Table]) -> Drawn:
     legend(axes, entries, "Target")
     axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     axes.set(xlabel="Mean entropy on the target (nats)", ylabel="Models", title=title)
-    return Drawn(figure, f"Target entropy over the models of one condition: {title}.")
+    highest = rows.loc[rows.groupby("model_id")["entropy_target"].idxmax(), "target"].value_counts()
+    caption = f"Target entropy over the models of one condition: {title}."
+    if len(entries) > 1:
+        target = _named(rows["dataset"].iloc[0], highest.index[0])
+        caption += f" It is highest on {target} for {highest.iloc[0]} of {highest.sum()} models."
+    return Drawn(figure, caption)
