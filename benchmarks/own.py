@@ -8,7 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from shiftgauge.process import tune_process
+
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as in a job
+tune_process()
 
 import numpy as np
 import torch
