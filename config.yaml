@@ -133,7 +133,7 @@ studies:
       divergence: {steps: 80, restarts: 1}
       divergence_plus: {steps: 30}
       theory: {steps: 100}
-      projnorm: {steps: 16, batch_size: 32}
+      projnorm: {steps: 16, batch_size: 32, bfloat16: false} # as in results/published
       rotation: {samples: 150, steps: 100}
       invariance: {samples: 48}
 

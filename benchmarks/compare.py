@@ -27,5 +27,6 @@ if __name__ == "__main__":
         for name, keys in by.items()
     }
     change = (b - a).groupby(["condition", "trial", "split"]).mean()
+    table["mean relative change"] = (b / a - 1).abs().mean()
     table |= {"first": a.mean(), "second": b.mean(), "standard error of the change": change.sem()}
     print(pd.DataFrame(table).sort_values("ρ per condition").round(4).to_string())

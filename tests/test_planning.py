@@ -73,6 +73,16 @@ def test_identity_follows_what_a_model_is_and_not_how_it_is_run(tmp_path):
     assert len({first(), *(first(**change) for change in other)}) == 6
 
 
+@pytest.mark.parametrize(
+    ("precision", "given", "expected"),
+    [("float32", {}, False), ("bfloat16", {}, True), ("bfloat16", {"bfloat16": "false"}, False)],
+)
+def test_projnorm_trains_in_the_studys_precision(tmp_path, precision, given, expected):
+    plan = plan_of(tmp_path, precision=precision, settings={"projnorm": given})
+    settings = plan.studies["quick"].families["projnorm"].settings
+    assert (settings["bfloat16"], settings["steps"]) == (expected, 80)
+
+
 def test_shrinking_a_study_labels_it_as_reduced(tmp_path):
     assert (
         plan_of(tmp_path, study="rotated-mnist", trials=1).label

@@ -1,5 +1,6 @@
 """The default error estimate, with the constants that the published studies gave."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +20,14 @@ def estimate_error(target: Sample, validation: Labelled) -> tuple[float, float, 
     size, prior_free = min(len(target), len(validation)), FITTED["prior_free"]
     enough = size >= (wanted := IMAGES_PER_CLASS * target.logits.shape[1])
     formula = FITTED["default"] if enough else prior_free
-    shuffled = Sample(np.random.default_rng(0).permutation(target.logits))  # cot takes the first
-    case = Case(validation, validation, shuffled)
+    case = Case(validation, validation, target)
     values: dict[str, object] = {"source_error": validation.error}
     for family in (confidence, prediction_matrix):
         if (formula.weights | prior_free.weights).keys() & family.MEASURES:
             values.update(family.compute(case))
     if "cot" in formula.weights:
-        values.update(cot.compute(case, samples=max(6000, wanted)))  # the studies' most
+        shuffled = Sample(np.random.default_rng(0).permutation(target.logits))  # it takes the first
+        most = max(6000, wanted)  # the studies' most
+        values.update(cot.compute(replace(case, target=shuffled), samples=most))
     estimate, low, high = apply(formula, prior_free, values, size)
     return float(estimate), float(low), float(high)

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from shiftgauge.models.architecture import DIGITS
-from shiftgauge.workflow.config import Study
+from shiftgauge.workflow.config import Study, merged
 
 
 def _output(*command: str) -> str:
@@ -40,4 +40,6 @@ def settled(study: Study, cluster: bool) -> Study:
         pays = device == "cuda" or (wide and not cluster and cpu_has_bfloat16())
         precision = "bfloat16" if pays else "float32"
     training = study.training.model_copy(update={"precision": precision})
-    return study.model_copy(update={"device": device, "training": training})
+    # Projection Norm trains copies of the model, so it does that as the model was trained.
+    settings = merged({"projnorm": {"bfloat16": precision == "bfloat16"}}, study.settings)
+    return study.model_copy(update={"device": device, "training": training, "settings": settings})
