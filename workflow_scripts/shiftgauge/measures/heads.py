@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from shiftgauge.errors import Missing
+from shiftgauge.training.optimiser import Optimiser
 
 FEWEST = 10  # rows a side, so that the 20% test part has two
 
@@ -68,24 +70,28 @@ def mistakes(logits: Tensor, y: Tensor) -> Tensor:
     return logits.argmax(2) != y[:, None]
 
 
-def _minimise(loss: Callable[[], Tensor], weights: list[Tensor], steps: int, mlp: bool) -> None:
+class _LBFGS(torch.optim.LBFGS):
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Without the inherited method's 0.8 s of importing the compiler."""
+        self.param_groups.append(self.defaults | param_group)
+
+
+def _lbfgs(loss: Callable[[], Tensor], weights: list[Tensor], steps: int) -> None:
     def closure() -> Tensor:
-        optimizer.zero_grad()
+        for weight in weights:
+            weight.grad = None
         (value := loss()).backward()
         return value.detach()
 
-    optimizer: torch.optim.Optimizer
-    if not mlp:
-        optimizer = torch.optim.LBFGS(
-            weights, 1, steps, None, 1e-5, 1e-7, history_size=8, line_search_fn="strong_wolfe"
-        )
-        optimizer.step(closure)
-        return
-    optimizer = torch.optim.Adam(weights, betas=(0.9, 0.99), fused=True)
+    _LBFGS(weights, 1, steps, None, 1e-5, 1e-7, 8, "strong_wolfe").step(closure)
+
+
+def _adam(loss: Callable[[], Tensor], weights: list[Tensor], steps: int) -> None:
+    optimiser = Optimiser(weights, "adam", 0.0, beta2=0.99)
     for step in range(steps):
-        optimizer.param_groups[0]["lr"] = 0.1 * (1 + math.cos(math.pi * step / steps))
-        closure()
-        optimizer.step()
+        optimiser.rate.fill_(0.1 * (1 + math.cos(math.pi * step / steps)))
+        loss().backward()
+        optimiser.step()
 
 
 def fit(
@@ -131,5 +137,5 @@ def fit(
         squares = torch.stack([matrix.square().sum((1, 2, 3)) for matrix in matrices]).sum(0)
         return rows.mean(loss(logits(x), rows.y)).sum() + strength @ squares
 
-    _minimise(total, matrices + biases, steps, mlp)
+    (_adam if mlp else _lbfgs)(total, matrices + biases, steps)
     return torch.no_grad()(lambda features: logits(standard(features)))

@@ -10,13 +10,14 @@ from functools import cache
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from shiftgauge.data.augment import DRAWS, augment
 from shiftgauge.data.images import Images, Part
 from shiftgauge.models.networks import Network, place
+from shiftgauge.training.optimiser import Optimiser
 from shiftgauge.training.recipe import Recipe
 
 BLOCK = 50  # steps whose draws are made at once
@@ -77,24 +78,16 @@ class Run:
             most = min(64, max(8, 400_000 // side**2))
             self.chunk = math.ceil(self.batch / math.ceil(self.batch / most))
 
-        # A CUDA graph reads and writes fixed addresses: these four tensors.
+        # A CUDA graph reads and writes fixed addresses: these tensors.
         self.rows = torch.zeros(self.batch, dtype=torch.long, device=data.device)
         self.draws = torch.zeros(self.batch, DRAWS, device=data.device)
-        self.rate = torch.tensor(recipe.learning_rate, device=data.device)
         self.loss = torch.zeros((), device=data.device)
-        self.optimizer = self._optimizer()
+        self.optimiser = Optimiser(
+            network.parameters(), recipe.optimizer, recipe.learning_rate, recipe.weight_decay
+        )
         self.block: tuple[int, Tensor, Tensor] | None = None
         self.graph: torch.cuda.CUDAGraph | None = None
         self.stream = torch.cuda.Stream(data.device) if self.cuda else None
-
-    def _optimizer(self) -> torch.optim.Optimizer:
-        weights: list[nn.Parameter] = list(self.network.parameters())
-        decay = self.recipe.weight_decay
-        if self.recipe.optimizer == "sgd":
-            return torch.optim.SGD(weights, self.rate, 0.9, weight_decay=decay, fused=True)
-        return torch.optim.Adam(
-            weights, self.rate, weight_decay=decay, fused=True, capturable=self.cuda
-        )
 
     def _draw(self) -> None:
         """Choose this step's images: `batch_size` from each environment, with replacement."""
@@ -115,10 +108,9 @@ class Run:
             self.draws.copy_(self.block[2][offset])
         if self.recipe.schedule == "cosine":
             share = (1 + math.cos(math.pi * self.steps_done / self.recipe.steps)) / 2
-            self.rate.fill_(self.recipe.learning_rate * share)
+            self.optimiser.rate.fill_(self.recipe.learning_rate * share)
 
     def _update(self) -> None:
-        self.optimizer.zero_grad()
         self.loss.zero_()
         for rows, draws in zip(
             *(t.split(self.chunk) for t in (self.rows, self.draws)), strict=True
@@ -136,7 +128,7 @@ class Run:
             )
             (loss / self.batch).backward()
             self.loss += loss.detach() / self.batch
-        self.optimizer.step()
+        self.optimiser.step()
 
     def _own_stream(self) -> AbstractContextManager[object]:
         if self.stream is None:
@@ -179,19 +171,10 @@ class Run:
         """All that `restore` needs."""
         self.wait()
         state = {f"network/{name}": value for name, value in self.network.state_dict().items()}
-        for index, values in self.optimizer.state_dict()["state"].items():
-            state |= {f"{index}/{name}": value for name, value in values.items()}
-        return state | {"run/steps": torch.tensor(self.steps_done)}
+        return state | self.optimiser.state | {"run/steps": torch.tensor(self.steps_done)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        groups: dict[str, dict[str, Tensor]] = {}
-        for key, value in state.items():
-            group, name = key.split("/")
-            groups.setdefault(group, {})[name] = value
-        self.steps_done = int(groups["run"]["steps"])
-        self.network.load_state_dict(groups["network"])
-        for index, weight in enumerate(self.network.parameters()):
-            for name, value in groups.get(str(index), {}).items():
-                # Fused optimisers walk memory in order: a moment must be laid out as its weight is.
-                like = weight if name != "step" else self.loss
-                self.optimizer.state[weight][name] = torch.empty_like(like).copy_(value)
+        own = self.state()
+        for name, value in state.items():
+            own[name].copy_(value)
+        self.steps_done = int(state["run/steps"])
