@@ -14,7 +14,6 @@ import torch
 from torch.utils.data import TensorDataset
 
 from shiftgauge import measure
-from shiftgauge.analysis.published import FAMILIES
 from shiftgauge.measures.registry import Registry
 from side_by_side import DEVICE, as_job, compare
 from timing import best, digit_arrays
@@ -34,8 +33,7 @@ THEIR_PREFIXES = {
 
 
 def our_times(model: Path, source: Any, target: Any, families: list[str]) -> dict[str, float]:
-    def seconds(family: str) -> float:
-        chosen = FAMILIES if family == "all" else [family]
+    def seconds(*chosen: str) -> float:
         names = [name for each in chosen for name in Registry().family(each).measures]
         sized = {
             each: {"samples": len(target)} for each in ("jacobian", "mixup", "sharpness", "mmd")
@@ -43,7 +41,7 @@ def our_times(model: Path, source: Any, target: Any, families: list[str]) -> dic
         return best(lambda: measure(model, source, target, names, settings=sized), 1)
 
     seconds("divergence")  # imports
-    return {family: seconds(family) for family in families}
+    return {family: seconds(family) for family in families} | {"all": seconds(*families)}
 
 
 def measures(args: argparse.Namespace) -> None:
@@ -64,6 +62,9 @@ def measures(args: argparse.Namespace) -> None:
     os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # their sharpness clones through memory
     listed = args.peer[0] / "domainbed_measures/scratch/measure_list_neurips.json"
     for name in json.loads(listed.read_text()):
+        family = next(ours for prefix, ours in THEIR_PREFIXES.items() if name.startswith(prefix))
+        if family in args.without:
+            continue
         index = [torch.arange(args.samples)] * MeasureRegistry._KWARGS[name]["data_args"][
             "include_index"
         ]
@@ -80,11 +81,10 @@ def measures(args: argparse.Namespace) -> None:
         except TimeoutError:
             cut.append(name)
         signal.alarm(0)
-        family = next(ours for prefix, ours in THEIR_PREFIXES.items() if name.startswith(prefix))
         theirs[family] += time.perf_counter() - start
     if cut:
         print(f"Stopped after {args.limit} s, so their times are lower bounds:", cut)
-    theirs["all"] = theirs.total()
     ours = as_job(our_times, args.model, source, target[0], list(theirs))
+    theirs["all"] = theirs.total()
     for family, seconds in theirs.most_common():
         compare(family, seconds, ours[family])

@@ -23,6 +23,9 @@ if __name__ == "__main__":
     parser.add_argument("--data-dir", type=Path, default="data")
     parser.add_argument("--precision", nargs="+", default=["bfloat16", "float32"])
     parser.add_argument("--model", type=Path, help="DomainBed's model.pkl, for measures")
+    parser.add_argument(
+        "--without", nargs="+", default=[], help="families to leave out of measures"
+    )
     for option, default in {
         "models": 6,
         "steps": 5,

@@ -173,6 +173,18 @@ def test_planning_analysis_and_figures_import_no_torch(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"False\n"
 
 
+def test_jobs_import_neither_torchs_compiler_nor_pandas(tmp_path):
+    few = {name: {"steps": 1} for name in ("projnorm", "divergence", "divergence_plus")}
+    plan = plan_of(tmp_path, **tiny(measures=list(few), settings=few, trials=1), steps=1).save()
+    code = (
+        "import sys, pathlib, shiftgauge.workflow.stages as stages\n"
+        "for stage in 'decode', 'train', 'forward', 'measure':\n"
+        "    stages.run(pathlib.Path(sys.argv[1]), stage)\n"
+        "print(*{'torch', 'torch._dynamo', 'pandas'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, plan]).endswith(b"\ntorch\n")
+
+
 def test_plan_shows_models_disk_and_time(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert cli.main(["plan", "--config", "study=pacs", "device=cuda"]) == 0

@@ -1,5 +1,6 @@
 """The measure job: one family on a shard. Values are also kept per model, so none is redone."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.json as pj
 import pyarrow.parquet as pq
 
 from shiftgauge.errors import Missing, UserError
@@ -170,6 +172,8 @@ def measure_job(plan: Plan, key: str) -> None:
                         rows.append((subject.model.id, subject.step, *view, name, *pair))
                 bar.update(len(group))
             group.clear()  # frees the model and its cached work before the next is loaded
-    table = pa.table([list(column) for column in zip(*rows, strict=True)], schema=SCHEMA)
+    # Through JSON, as pyarrow imports pandas to read Python lists: a third of a small job's time.
+    lines = "\n".join(json.dumps(dict(zip(SCHEMA.names, row, strict=True))) for row in rows)
+    table = pj.read_json(pa.BufferReader(lines.encode()), parse_options=pj.ParseOptions(SCHEMA))
     with atomic(plan.store.measured(job.family, key)) as temporary:
         pq.write_table(table, temporary)
