@@ -29,6 +29,9 @@ LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "Δ": r"$\Delta$",
     "\n": " ",
 }
+# Shrinks a wide table to the line, in a document that loads graphicx.
+FITTED = r"""\providecommand{\resizebox}[3]{#3}
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%s}"""
 
 
 def _number(value: Any) -> str:
@@ -100,7 +103,7 @@ class Table:
         def latex(text: str) -> str:
             return text.translate(str.maketrans(LATEX))
 
-        body = layout(latex, "latex_raw") if cells else ""
+        body = FITTED % layout(latex, "latex_raw") if cells else ""
         texts = {
             ".csv": self.frame.assign(study=study + " (reduced)" * bool(label))
             .map(_inert)
