@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy import linalg, spatial
 from sklearn.linear_model import LogisticRegression
 
 from cases import CPU, case_of, feature_case, labelled, normal_cdf, run
 from shiftgauge.measures import heads
+from shiftgauge.measures.divergences import Agreement
 from shiftgauge.measures.example import example
 
 each_kind = pytest.mark.parametrize(
@@ -118,3 +120,9 @@ def test_figure_4_is_close_divergent_and_generalises():
     found = example()
     assert found["lambda"] < 0.05 and found["h_div"] > 1.9
     assert abs(found["target_error"] - found["source_error"]) < 0.03
+
+
+def test_agreement_and_its_gradient_match_softmax():
+    z = 9 * torch.randn(2, 2, 3, 4, 5, generator=torch.Generator().manual_seed(0)).double()
+    assert torch.allclose(Agreement.apply(z + 1000), z.softmax(3).prod(1).sum(2))
+    assert torch.autograd.gradcheck(Agreement.apply, z.requires_grad_())

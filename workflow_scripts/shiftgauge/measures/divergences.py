@@ -45,6 +45,24 @@ def h_divergence(fitted: Rows, tested: Rows, **fitting: Any) -> list[np.ndarray]
     return [2 * (1 - 2 * error[:, 0].double().cpu().numpy()) for error in errors]
 
 
+class Agreement(torch.autograd.Function):
+    """Σ p·p′ over classes, from logits (P, 2, C, K, N). Written out, as softmax is slow along K."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor) -> Tensor:
+        p = (z - z.amax(3, True)).exp_()
+        p /= p.sum(3, True)
+        both = p[:, :1] * p[:, 1:]
+        agreement = both.sum(3, True)
+        ctx.save_for_backward(p, both, agreement)
+        return agreement[:, 0, :, 0]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+        p, both, agreement = ctx.saved_tensors
+        return torch.addcmul(both, p, agreement, value=-1).mul_(gradient[:, None, :, None])
+
+
 def hdh_divergence(
     fitted: Rows, tested: Rows, classes: int, restarts: int, **fitting: Any
 ) -> list[np.ndarray]:
@@ -53,9 +71,7 @@ def hdh_divergence(
     agree_on = (torch.arange(pairs, device=fitted.x.device) % 2)[:, None]
 
     def loss(z: Tensor, y: Tensor) -> Tensor:
-        # Σ p·p′, written out: softmax's own backward pass is slow along this axis.
-        h, other = ((half - half.detach().amax(2, True)).exp() for half in z.chunk(2, 1))
-        agreement = (h * other).sum(2) / (h.sum(2) * other.sum(2))
+        agreement = Agreement.apply(z.unflatten(1, (2, pairs)))
         return -(torch.where(y[:, None] == agree_on, agreement, 1 - agreement) + 1e-5).log()
 
     classify = heads.fit(fitted, loss, classes, copies=2 * pairs, **fitting)

@@ -53,6 +53,19 @@ def sharpness(
         for weight, centre, share in zip(weights, centres, shares, strict=True):
             torch.addcmul(centre, centre.abs(), share, value=alpha, out=weight)
 
+    @torch.no_grad()
+    def dropped() -> bool:
+        """Stops as soon as the remaining images cannot change the answer."""
+        needed, right, done = correct - DROP * len(images) - 1e-9, 0, 0
+        for x in model.batches(images):
+            right += int((model(x).argmax(1) == labels[done : done + len(x)]).sum())
+            done += len(x)
+            if not right < needed <= right + len(images) - done:
+                break
+        return bool(right < needed)
+
+    at_centre: list[Tensor] = []  # the first step from the weights themselves, whatever α is
+
     def breaks(alpha: float, start: int) -> bool:
         """Projected sign-gradient ascent, from the weights themselves or from a random point."""
         rng = np.random.default_rng([seed, start])
@@ -60,15 +73,17 @@ def sharpness(
         shares = [torch.zeros_like(weight) for weight in centres]
         for share in shares if start else []:
             share.uniform_(-1, 1, generator=generator)
-        for _ in range(steps):
+        for step in range(steps):
             move(shares, alpha)
-            uphill = gradients(rng.permutation(len(images))[:batch_size])
+            rows = rng.permutation(len(images))[:batch_size]
+            if start or step:
+                uphill = gradients(rows)
+            else:
+                uphill = at_centre[:] = at_centre or gradients(rows)
             for share, gradient in zip(shares, uphill, strict=True):
                 share.add_(gradient.sign_(), alpha=2.5 / steps).clamp_(-1, 1)
         move(shares, alpha)
-        with torch.no_grad():
-            predicted = torch.cat([model(x).argmax(1) for x in model.batches(images)])
-        return correct - (predicted == labels).sum().item() > DROP * len(images) + 1e-9
+        return dropped()
 
     low, high = SMALLEST, LARGEST
     for _ in range(bisections):
