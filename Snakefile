@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
+from shiftgauge.workflow.launch import config_paths
 
-configfile: Path(workflow.basedir, "config.yaml")
+for path in config_paths(workflow):  # the defaults, then your own config.yaml or config.yml
 
-
-if Path("config.yaml").exists():  # your own, when run from another folder
-
-    configfile: "config.yaml"
+    configfile: path
 
 
 include: "rules/common.smk"

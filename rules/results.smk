@@ -72,6 +72,6 @@ rule figures:
     conda:
         ENVIRONMENT
     params:
-        label=plan.label,
+        label=launch.caption,
     shell:
         job("figures", key="")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from shiftgauge.data.depth import Range
 from shiftgauge.data.images import Images, Part, Readable
 from shiftgauge.errors import UserError
 from shiftgauge.files import atomic, read_json, write_json
@@ -12,10 +13,17 @@ from shiftgauge.progress import progress
 BLOCK = 256
 
 
-def write(path: Path, images: Readable, labels: np.ndarray, classes: list[str]) -> None:
+def write(
+    path: Path,
+    images: Readable,
+    labels: np.ndarray,
+    classes: list[str],
+    window: Range | None = None,
+) -> None:
     """Write the pixels to `path` (.npy) and the labels beside them (.json)."""
     shape = (len(images), *images[np.arange(1)].shape[1:])
-    write_json(path.with_suffix(".json"), {"classes": classes, "labels": labels.tolist()})
+    listed = {"classes": classes, "labels": labels.tolist(), "window": window}
+    write_json(path.with_suffix(".json"), listed)
     # Plain writes: a full disk under a memory map is a crash, not an error.
     with atomic(path) as temporary, temporary.open("wb") as file:
         header = {"descr": "|u1", "fortran_order": False, "shape": shape}
@@ -34,3 +42,9 @@ def read(path: Path) -> tuple[Part, list[str]]:
         raise UserError(f"{path} is damaged ({error}). Delete it and run again.") from error
     listed = read_json(path.with_suffix(".json"))
     return Part(Images.of(pixels), np.array(listed["labels"])), listed["classes"]
+
+
+def window(path: Path) -> Range | None:
+    """The values that became black and white, if the environment has deep images."""
+    found = read_json(path.with_suffix(".json")).get("window")
+    return (found[0], found[1]) if found else None

@@ -1,5 +1,6 @@
 """Datasets as the config describes them, and the identity of each of their environments."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,6 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from shiftgauge.data import cifar, corruptions, digits, folders
+from shiftgauge.data.catalogue import Catalogue
+from shiftgauge.data.decoding import Decoded
+from shiftgauge.data.depth import Range
 from shiftgauge.data.hashes import Hashes
 from shiftgauge.data.images import Readable
 from shiftgauge.errors import UserError
@@ -19,6 +23,8 @@ CLEAN = "clean"  # the one source environment of a corruption dataset
 ORIGIN = ".shiftgauge-origin.json"  # in a downloaded folder: its contents as they arrived
 
 Kind = Literal["rotated-mnist", "rotated-digits", "corrupted-digits", "cifar10-c", "folder"]
+
+_catalogue = lru_cache(maxsize=1)(Catalogue)  # a folder is listed once per `Hashes`
 
 
 class Download(Settings):
@@ -72,19 +78,17 @@ class Environment(Settings):
     raw: bool = False  # list and decode a folder as DomainBed does
     key: str = ""
 
-    def _files(self, hashes: Hashes) -> tuple[list[tuple[Path, int]], list[str]]:
-        if self.raw:
-            from torchvision.datasets import ImageFolder
+    def _as_domainbed(self) -> tuple[list[tuple[Path, int]], list[str]]:
+        from torchvision.datasets import ImageFolder
 
+        try:
             listed = ImageFolder(folders.environments_in(self.dataset.path)[self.name])
-            return [(Path(path), label) for path, label in listed.samples], listed.classes
-        found = folders.environments_in(self.dataset.path)
-        if self.name not in found:
-            raise UserError(f"{self.dataset.path} has {list(found)}, but no '{self.name}'.")
-        classes = folders.classes_in(list(found.values()))
-        files = folders.labelled(found[self.name], classes)
-        # Ordered by content, so that renaming a file changes nothing.
-        return sorted(files, key=lambda file: (file[1], hashes.of(file[0]))), classes
+        except FileNotFoundError as error:
+            raise UserError(f"DomainBed cannot have read '{self.name}': {error}") from error
+        return [(Path(path), label) for path, label in listed.samples], listed.classes
+
+    def catalogue(self, hashes: Hashes) -> Catalogue:
+        return _catalogue(self.dataset.path, hashes)
 
     def _cifar_folder(self) -> Path:
         return self.dataset.destination("" if self.name == CLEAN else "-C")
@@ -92,7 +96,9 @@ class Environment(Settings):
     def content(self, hashes: Hashes) -> str:
         """A digest of the files behind this environment of a folder or of CIFAR."""
         if self.dataset.kind == "folder":
-            files, classes = self._files(hashes)
+            if not self.raw:
+                return self.catalogue(hashes).content(self.name)
+            files, classes = self._as_domainbed()
             return digest(classes, [(hashes.of(path), label) for path, label in files])
         kind, _, severity = self.name.rpartition("-")
         names = cifar.BATCHES if self.name == CLEAN else [f"{kind}.npy", "labels.npy"]
@@ -151,6 +157,15 @@ class Environment(Settings):
             case "cifar10-c":
                 images, labels = cifar.read_corrupted(self._cifar_folder(), kind, int(severity))
                 return images, labels, cifar.CLASSES
-        files, classes = self._files(hashes)
-        decoded = folders.Decoded([path for path, _ in files], self.size, raw=self.raw)
+        if self.raw:
+            files, classes = self._as_domainbed()
+        else:
+            files, classes = self.catalogue(hashes).files(self.name), self.catalogue(hashes).classes
+        paths, window = [path for path, _ in files], self.window(hashes)
+        decoded = Decoded(paths, self.size, raw=self.raw, window=window, scale_deep=not self.raw)
         return decoded, np.array([label for _, label in files]), classes
+
+    def window(self, hashes: Hashes) -> Range | None:
+        """The values that become black and white, if it has deep images."""
+        own = self.dataset.kind == "folder" and not self.raw
+        return self.catalogue(hashes).windows.get(self.name) if own else None

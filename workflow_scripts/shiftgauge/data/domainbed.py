@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from pydantic import BaseModel
 from shiftgauge.data import digits
 from shiftgauge.data.images import Images, Part
 from shiftgauge.data.splits import Roles
-from shiftgauge.errors import UserError
+from shiftgauge.errors import UserError, unknown
 
 DEFAULT_STEPS = 5001
 FOLDERS = {
@@ -23,9 +24,31 @@ FOLDERS = {
     "TerraIncognita": "terra_incognita",
 }
 
+# Where each algorithm keeps the featurizer and the classifier that its `predict` uses.
+PREDICTS_WITH = {
+    "ERMPlusPlus": ("network_sma.0.", "network_sma.1."),  # the running average of its weights
+    "Fish": ("network.net.0.", "network.net.1."),
+    "SagNet": ("network_f.", "network_c."),
+    "ADRMX": ("featurizer_label.", "classifier_label_1."),
+} | dict.fromkeys(
+    re.findall(
+        r"\w+",
+        """ERM ANDMask CAD CausIRL_CORAL CausIRL_MMD CDANN CondCAD CORAL DANN EQRM Fishr GroupDRO
+        IB_ERM IB_IRM IGA IRM Mixup MLDG MMD RDM RSC SANDMask SD SelfReg Transfer TRM URM VREx""",
+    ),
+    ("featurizer.", "classifier."),
+)
+REFUSED = {
+    "ARM": "whose prediction for an image depends on the rest of its batch",
+    "MTL": "whose predictions are random",
+}
 
-def refuse_unsupported(hparams: dict[str, Any]) -> None:
-    for name in ("nonlinear_classifier", "dinov2", "vit"):
+
+def refuse_unsupported(algorithm: str, hparams: dict[str, Any]) -> None:
+    if algorithm not in PREDICTS_WITH:
+        why = REFUSED.get(algorithm, "and shiftgauge does not know how that algorithm predicts")
+        raise UserError(f"It was trained with {algorithm}, {why}.")
+    for name in ("dinov2", "vit"):
         if hparams.get(name):
             raise UserError(f"It was trained with {name}, which shiftgauge does not support.")
 
@@ -103,20 +126,22 @@ class Run(BaseModel):
         return "logged on augmented images" if augmented and index not in self.test_envs else ""
 
 
-def sweep(folder: Path, dataset: str) -> tuple[list[Run], dict[str, str]]:
+def sweep(
+    folder: Path, dataset: str, algorithms: Sequence[str] = ()
+) -> tuple[list[Run], dict[str, str]]:
     """The usable runs on `dataset` in a sweep folder, and the reason for each one left out."""
     if not folder.is_dir():
         raise UserError(f"There is no folder {folder}. Set `domainbed` to a sweep's output_dir.")
+    if extra := set(algorithms) - PREDICTS_WITH.keys() - REFUSED.keys():
+        raise unknown("algorithm", min(extra), PREDICTS_WITH)
     runs, left_out = [], {}
     inner = sorted(path for path in folder.iterdir() if path.is_dir() and path.name[0] != ".")
     for path in [folder] if (folder / "results.jsonl").exists() else inner:
         try:
             run = Run.read(path)
-            if run.dataset != dataset:
+            if run.dataset != dataset or (algorithms and run.algorithm not in algorithms):
                 continue
-            if run.algorithm != "ERM":
-                raise UserError(f"It was trained with {run.algorithm}, not ERM.")
-            refuse_unsupported(run.hparams)
+            refuse_unsupported(run.algorithm, run.hparams)
             runs.append(run)
         except UserError as error:
             left_out[str(path)] = str(error)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from shiftgauge.errors import UserError
 from shiftgauge.files import read_json, write_json
@@ -28,6 +29,13 @@ class Hashes:
         except OSError as error:
             raise UserError(f"Cannot read {path}: {error.strerror}. Fix or remove it.") from error
         return self.known[name][1]
+
+    def fact(self, path: Path, name: str, find: Callable[[Path], Any]) -> Any:
+        """What `find` says of a file, as JSON. It is asked once for each `name` and content."""
+        key = f"{name}:{self.of(path)}"
+        if key not in self.known:
+            self.known[key], self.changed = find(path), True
+        return self.known[key]
 
     def save(self) -> None:
         if self.cache and self.changed:

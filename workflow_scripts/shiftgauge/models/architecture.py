@@ -1,5 +1,7 @@
 """What a network is, in terms that a checkpoint can store and planning can read without torch."""
 
+from typing import Literal
+
 from pydantic import Field, PositiveInt
 
 from shiftgauge.schema import Settings
@@ -16,7 +18,11 @@ class Architecture(Settings):
     options: dict[str, bool | int | float | str] = {}  # passed to timm
     dropout: float = Field(default=0, ge=0, lt=1)
     pretrained: str | None = None  # identity of the weights that training starts from
+    # Between the backbone and the head, in some of DomainBed's algorithms:
+    activation: Literal["identity", "relu", "sigmoid", "tanh"] = "identity"
+    hidden: list[PositiveInt] = []  # widths of linear layers, each followed by a ReLU
     # Known once the data is:
     channels: int = 1
     image_size: int = 28
     classes: list[str] = []
+    window: tuple[float, float] | None = None  # black and white, if it trained on deep images

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from shiftgauge.errors import Missing, UserError
+from shiftgauge.errors import Missing
 from shiftgauge.models import checkpoint, domainbed
 from shiftgauge.models.networks import Network, initial
+from shiftgauge.models.state import is_safetensors
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,8 @@ class Saved:
     network: Network
     initial: Callable[[], Network]  # rebuilds the weights that training began with
     live_batch_norm: bool = False
+    raw: bool = False  # it takes images as DomainBed decodes them
+    algorithm: str = "ERM"
 
 
 def _not_saved() -> Network:
@@ -23,13 +26,9 @@ def _not_saved() -> Network:
 def load(path: Path) -> Saved:
     """This project's checkpoint, DomainBed's `model.pkl`, or a run folder that holds one."""
     path = path / "model.pkl" if path.is_dir() else path
-    try:
-        with path.open("rb") as file:
-            ours = file.read(9)[8:] == b"{" or path.suffix == ".safetensors"
-    except OSError as error:
-        raise UserError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
-    if not ours:
-        return Saved(domainbed.load(path), _not_saved)
+    if not is_safetensors(path):
+        network, algorithm = domainbed.load(path)
+        return Saved(network, _not_saved, raw=True, algorithm=algorithm)
     network, about = checkpoint.load(path)
 
     def rebuild() -> Network:

@@ -12,6 +12,7 @@ from shiftgauge.models import tensors
 from shiftgauge.models.architecture import DIGITS, Architecture
 
 M = TypeVar("M", bound=nn.Module)
+ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 
 
 def _digit_backbone(channels: int, width: int) -> nn.Sequential:
@@ -50,6 +51,13 @@ class Network(nn.Module):
             width = about.get("head_hidden_size") or about["num_features"]
             mean, std = about["pretrained_cfg"]["mean"], about["pretrained_cfg"]["std"]
         self.dropout = nn.Dropout(a.dropout)
+        self.neck = nn.Sequential()
+        if a.activation in ACTIVATIONS:
+            self.neck.add_module("activation", ACTIVATIONS[a.activation]())
+        for number, out in enumerate(a.hidden):
+            self.neck.add_module(f"linear{number}", nn.Linear(width, out))
+            self.neck.add_module(f"relu{number}", nn.ReLU())
+            width = out
         self.head = nn.Linear(width, len(a.classes))
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
@@ -62,7 +70,7 @@ class Network(nn.Module):
         return (pixels - self.mean) / self.std
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.dropout(self.backbone(x)))
+        return self.head(self.neck(self.dropout(self.backbone(x))))
 
 
 def initial(architecture: Architecture, seed: int, weights: Path | None = None) -> Network:

@@ -1,7 +1,10 @@
 """The Snakefile, its default config and its profiles, in a wheel or in a checkout."""
 
+import argparse
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -9,30 +12,40 @@ import yaml
 
 from shiftgauge.errors import UserError
 from shiftgauge.fingerprint import PACKAGE
+from shiftgauge.workflow import config_files
 
 ROOT = PACKAGE / "bundle" if (PACKAGE / "bundle").is_dir() else PACKAGE.parents[1]
+DEFAULTS = ROOT / "config.yaml"
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return dict(yaml.safe_load(path.read_bytes()) or {})
-    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
-        raise UserError(f"Cannot read the config {path}: {error}") from error
+def config_paths(tell: bool = True) -> list[Path]:
+    """The defaults, then the working folder's config. `tell` names any that is passed over."""
+    own, unrelated = config_files.in_working_folder(DEFAULTS)
+    for path in unrelated if tell else ():
+        print(f"Not using {path}: its keys are not shiftgauge's.", file=sys.stderr)
+    for path in own:
+        config_files.read(path)  # a clearer error than Snakemake's
+    return [DEFAULTS, *own]
 
 
 def own_measure_files() -> list[Path]:
-    """The measure files that ./config.yaml names."""
-    named = _read(Path("config.yaml")).get("measure_files") or []
-    return [Path(name) for name in (named.split(",") if isinstance(named, str) else named)]
+    """The measure files that the working folder's config names, if it has one of ours."""
+    if not any(Path(name).is_file() for name in config_files.NAMES):
+        return []
+    named: Any = []
+    for path in config_paths(tell=False):
+        named = config_files.read(path).get("measure_files", named) or []
+    names = named if isinstance(named, list) else str(named).split(",")
+    return [config_files.expanded(str(name).strip()) for name in names]
 
 
 def read_config(files: list[Path], overrides: list[str]) -> dict[str, Any]:
-    """What Snakemake would see: the defaults, ./config.yaml, `files`, then KEY=VALUE pairs."""
+    """What Snakemake would see: the defaults, the own config, `files`, then KEY=VALUE pairs."""
     from shiftgauge.workflow.config import merged
 
     config: dict[str, Any] = {}
-    for path in [ROOT / "config.yaml", *filter(Path.exists, [Path("config.yaml")]), *files]:
-        config = merged(config, _read(path))
+    for path in [*config_paths(), *map(config_files.expanded, files)]:
+        config = merged(config, config_files.read(path))
     for pair in overrides:
         try:
             key, value = pair.split("=", 1)
@@ -42,8 +55,28 @@ def read_config(files: list[Path], overrides: list[str]) -> dict[str, Any]:
     return config
 
 
+def _check_configfiles(arguments: list[str]) -> None:
+    """Snakemake reads a --configfile before the Snakefile, and a bad one gives a traceback."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--configfile", "--configfiles", nargs="*", default=[], type=Path)
+    with exit_on_mistake():
+        for path in parser.parse_known_args(arguments)[0].configfile:
+            config_files.read(path)
+
+
+@contextmanager
+def exit_on_mistake() -> Iterator[None]:
+    """Show a user's mistake as its message alone, and exit with status 2."""
+    try:
+        yield
+    except UserError as error:
+        print(f"shiftgauge: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+
+
 def run_snakemake(arguments: list[str]) -> NoReturn:
     """Become Snakemake on the bundled workflow, in the current folder."""
+    _check_configfiles(arguments)
     command = [sys.executable, "-m", "snakemake", "--snakefile", str(ROOT / "Snakefile")]
     arguments = [
         part for a in arguments for part in (a.split("=") if a == "--profile=slurm" else [a])

@@ -98,6 +98,7 @@ class Study(Settings):
     reduced: str = ""  # how it falls short of the published protocol; shown on every result
     dataset: str = ""
     domainbed: Path | None = None
+    algorithms: Annotated[list[str], BeforeValidator(_listed)] = []  # of that sweep; empty is all
     image_size: int = Field(default=224, ge=8, le=2048)
     conditions: Annotated[list[list[str]], BeforeValidator(_conditions)] = []
     trials: PositiveInt = 12
@@ -137,6 +138,7 @@ class Config(Settings):
 
 STUDY_OVERRIDES = Study.model_fields.keys() - {"extends", "combines"}
 TRAINING_OVERRIDES = Training.model_fields.keys()
+KEYS = {*Config.model_fields, *STUDY_OVERRIDES, *TRAINING_OVERRIDES}  # allowed at the top level
 
 
 def explained(error: ValidationError, where: str = "") -> UserError:
@@ -181,9 +183,8 @@ def _shortfall(planned: Study, study: Study) -> str:
 
 def resolve(raw: dict[str, Any]) -> tuple[Config, dict[str, Study]]:
     """The checked config, and the chosen study or the studies that it combines."""
-    valid = {*Config.model_fields, *STUDY_OVERRIDES, *TRAINING_OVERRIDES}
-    if extra := raw.keys() - valid:
-        raise unknown("config key", min(map(str, extra)), valid)
+    if extra := raw.keys() - KEYS:
+        raise unknown("config key", min(map(str, extra)), KEYS)
     overrides = merged(
         {key: raw[key] for key in raw.keys() & STUDY_OVERRIDES},
         {"training": {key: raw[key] for key in raw.keys() & TRAINING_OVERRIDES}},

@@ -6,6 +6,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from shiftgauge.data.catalogue import require_shared_class
 from shiftgauge.errors import UserError
 from shiftgauge.files import read_json, write_bytes, write_json
 from shiftgauge.progress import progress
@@ -37,6 +38,10 @@ def forward_shard(plan: Plan, key: str) -> None:
         raise UserError("shiftgauge's code changed after this run was planned. Run again.")
     shard, store = plan.shards[key], plan.store
     inputs, records = Inputs(plan, shard), read_json(store.trained(shard.trained))
+    if inputs.planned.dataset.kind == "folder" and not inputs.study.domainbed:
+        # Planning checks this too, but cannot for a folder that was yet to be downloaded.
+        names = inputs.planned.environments
+        require_shared_class({n: inputs.environment(n)[0].labels for n in names}, shard.targets)
     with progress(f"forward pass, without {shard.condition}", len(records)) as bar:
         for model, step in shard.checkpoints():
             record = records[f"{model.id}/{step}"]

@@ -27,6 +27,7 @@ def _models(plan: Plan) -> Iterator[dict[str, Any]]:
             record, step = records[f"{model.id}/{model.steps[-1]}"], model.steps[-1]
             row: dict[str, Any] = {"dataset": planned.study.dataset, "condition": shard.condition}
             row |= {"model_id": model.id, "trial": model.trial, "split": model.split, "steps": step}
+            row["algorithm"] = model.run.algorithm if model.run else "ERM"
             if model.recipe:
                 row |= {"network": planned.architecture.name, "dropout": model.dropout}
                 row |= model.recipe.model_dump()

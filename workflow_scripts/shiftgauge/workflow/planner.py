@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from shiftgauge.analysis.layout import Experiment
 from shiftgauge.data import domainbed
+from shiftgauge.data.catalogue import require_shared_class
 from shiftgauge.data.datasets import CLEAN, Dataset, Environment
 from shiftgauge.data.hashes import Hashes
 from shiftgauge.errors import UserError, unknown
@@ -19,6 +20,7 @@ from shiftgauge.models.architecture import DIGITS, Architecture
 from shiftgauge.training.recipe import TRAINING_VERSION, Recipe
 from shiftgauge.workflow import machine
 from shiftgauge.workflow.config import Study, draw, explained, resolve
+from shiftgauge.workflow.config_files import expanded
 from shiftgauge.workflow.plan import Measuring, Model, Plan, PlannedFamily, PlannedStudy, Shard
 from shiftgauge.workflow.store import Store
 
@@ -48,12 +50,43 @@ def _conditions(study: Study, dataset: Dataset, names: list[str]) -> list[Condit
     return list(dict.fromkeys(tuple(n for n in names if n in held) for held in study.conditions))
 
 
+def _weights_file(architecture: Architecture, file: Path, hashes: Hashes) -> list[object]:
+    """What identifies the weights in a file. It is checked against the network once."""
+
+    def searched(file: Path) -> bool:
+        from shiftgauge.models.pretrained import from_file
+
+        return from_file(architecture, file)[1]
+
+    fits = f"weights of {digest(architecture.name, architecture.options)}"
+    return [hashes.of(file), "searched"] if hashes.fact(file, fits, searched) else [hashes.of(file)]
+
+
 def _architecture(study: Study, hashes: Hashes) -> Architecture:
-    network, pretrained = study.network, None
-    if network.name != DIGITS and network.weights != "random":
-        file = network.weights != "hub" and hashes.of(Path(network.weights).expanduser())
-        pretrained = digest(network.name, network.options, file)
-    return Architecture(**network.model_dump(exclude={"weights"}), pretrained=pretrained)
+    network = study.network
+    architecture = Architecture(**network.model_dump(exclude={"weights"}))
+    if network.weights == "random" or (network.name, network.weights) == (DIGITS, "hub"):
+        return architecture
+    if network.name == DIGITS:
+        raise UserError(
+            "The digit network takes no network.weights. Remove it, or set network.name to the "
+            "timm network that the weights are from."
+        )
+    source: list[object] = [False]
+    if network.weights != "hub":
+        source = _weights_file(architecture, expanded(network.weights), hashes)
+    pretrained = digest(network.name, network.options, *source)
+    return architecture.model_copy(update={"pretrained": pretrained})
+
+
+def _check_classes(planned: PlannedStudy, conditions: list[Condition], hashes: Hashes) -> None:
+    if planned.dataset.kind == "folder" and planned.dataset.path.exists():
+        labels = {
+            name: {label for _, label in environment.catalogue(hashes).files(name)}
+            for name, environment in planned.environments.items()
+        }
+        for targets in conditions:
+            require_shared_class(labels, targets)
 
 
 def _models(planned: PlannedStudy, targets: Condition) -> Iterator[Model]:
@@ -89,10 +122,12 @@ def _models(planned: PlannedStudy, targets: Condition) -> Iterator[Model]:
 def _adopted(
     planned: PlannedStudy, conditions: list[Condition], hashes: Hashes
 ) -> dict[Condition, list[Model]]:
-    """The finished ERM runs of a DomainBed sweep. Notes the others in `planned.left_out`."""
+    """The usable runs of a DomainBed sweep. Notes the others in `planned.left_out`."""
     study, names = planned.study, list(planned.environments)
     assert study.domainbed
-    runs, planned.left_out = domainbed.sweep(study.domainbed.expanduser(), study.dataset)
+    runs, planned.left_out = domainbed.sweep(
+        expanded(study.domainbed), study.dataset, study.algorithms
+    )
     found: dict[Condition, dict[str, Model]] = {}
     for run in sorted(runs, key=lambda run: (run.hparams_seed, run.trial_seed)):
         if not set() < set(run.test_envs) < set(range(len(names))):
@@ -113,7 +148,7 @@ def _adopted(
         )
     if not found:
         reasons = "".join(f"\n  {run}: {why}" for run, why in list(planned.left_out.items())[:10])
-        raise UserError(f"{study.domainbed} has no finished ERM run on {study.dataset}.{reasons}")
+        raise UserError(f"{study.domainbed} has no usable run on {study.dataset}.{reasons}")
     return {targets: list(models.values()) for targets, models in found.items()}
 
 
@@ -173,17 +208,17 @@ def _add_measuring(plan: Plan, planned: PlannedStudy, shards: list[str], noise: 
 
 
 def make_plan(raw: dict[str, Any], cluster: bool = False) -> Plan:
-    """Check the config and plan its study. Reads input folders, and imports no torch."""
+    """Check the config and plan its study. Imports torch only to check a new weights file."""
     config, studies = resolve(raw)
-    registry = Registry(config.measure_files)
+    registry = Registry([expanded(file) for file in config.measure_files])
     shifted = {config.datasets[study.dataset].kind in SHIFTED for study in studies.values()}
     if len(shifted) > 1:
         raise UserError("A study of corrupted test sets cannot be combined with one of domains.")
     experiment: Experiment = "shifts" if shifted.pop() else "domains"
     plan = Plan(
         name=config.study,
-        store=Store(config.store.expanduser()),
-        results=config.results.expanduser() / config.study,
+        store=Store(expanded(config.store)),
+        results=expanded(config.results) / config.study,
         experiment=experiment,
         example=fingerprint(PACKAGE / "measures/example.py") if experiment == "domains" else "",
         forward_code=forward_code(),
@@ -195,7 +230,7 @@ def make_plan(raw: dict[str, Any], cluster: bool = False) -> Plan:
     for name, study in studies.items():
         study, dataset = machine.settled(study, cluster), config.datasets[study.dataset]
         families = _families(study, registry, plan.forward_code)
-        path = config.data_dir.expanduser() / dataset.path.expanduser()
+        path = expanded(config.data_dir) / expanded(dataset.path)
         dataset = dataset.model_copy(update={"path": path})
         size, names = study.image_size * (dataset.kind == "folder"), dataset.names()
         conditions = _conditions(study, dataset, names)
@@ -220,6 +255,7 @@ def make_plan(raw: dict[str, Any], cluster: bool = False) -> Plan:
         if as_domainbed:
             models = _adopted(planned, conditions, hashes)
         else:
+            _check_classes(planned, conditions, hashes)
             models = {targets: list(_models(planned, targets)) for targets in conditions}
         for index, targets in enumerate(models):
             shards = _add_shards(plan, name, targets, models[targets])

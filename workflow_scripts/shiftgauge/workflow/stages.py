@@ -34,7 +34,7 @@ def decode(graph: Graph, key: str) -> None:
         return
     if environment.identified(hashes).key != key:
         raise UserError(f"The files of '{environment.name}' changed after planning. Run again.")
-    cache.write(graph.store.environment(key), *environment.open(hashes))
+    cache.write(graph.store.environment(key), *environment.open(hashes), environment.window(hashes))
 
 
 def train(graph: Graph, key: str) -> None:

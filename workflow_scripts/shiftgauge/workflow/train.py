@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shiftgauge.data import cache
 from shiftgauge.errors import UserError
 from shiftgauge.files import read_json, seed_of, write_json
 from shiftgauge.models import tensors
@@ -29,6 +30,9 @@ def _tasks(inputs: Inputs, wanted: list[tuple[Model, dict[int, Path]]]) -> Itera
     if channels == 1 and inputs.study.training.augment:
         raise UserError("`augment` is for colour photographs. Set it to false for digits.")
     known = {"channels": channels, "image_size": size, "classes": classes[0]}
+    stored = (inputs.store.environment(inputs.planned.environments[name].key) for name in names)
+    windows = set(filter(None, map(cache.window, stored)))
+    known["window"] = windows.pop() if len(windows) == 1 else None
     weights = inputs.store.weights(architecture.pretrained) if architecture.pretrained else None
     data: dict[int, TrainingData] = {}
     for model, checkpoints in wanted:
