@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 JPEG_SCAN, JPEG_END, PNG_END = b"\xff\xda", b"\xff\xd9", b"IEND\xaeB`\x82"
+GIF_END = b"\0;"
 
 
 def ends_properly(path: Path) -> bool:
@@ -26,12 +27,25 @@ def mostly_missing(path: Path, image: Image.Image) -> bool:
         content = path.read_bytes()
         cut_off = content.rfind(JPEG_END) < content.rfind(JPEG_SCAN)
         return cut_off and bool(_blank_rows(np.asarray(image), jpeg).mean() > 0.5)
-    # Decode again onto another background: what differs was never written.
-    with Image.open(path) as again:
-        again.load_prepare()
-        again.im.paste(1, (0, 0, *again.im.size))
-        differs = np.atleast_3d(np.asarray(again) != np.asarray(image))
+    if image.format == "GIF" and path.read_bytes().endswith(GIF_END):
+        return False  # a whole one need not cover its canvas
+    differs = np.atleast_3d(_on_another_background(path) != np.asarray(image))
     return bool(differs.any(2).mean() > 0.5)
+
+
+def _on_another_background(path: Path) -> np.ndarray:
+    """The pixels, with 1 instead of 0 wherever the decoder wrote nothing."""
+    with Image.open(path) as file:
+        allocate = file.load_prepare
+
+        def allocate_and_fill() -> None:
+            allocate()
+            if not getattr(file, "map", None):  # only a whole file is mapped into memory
+                file.im = Image.new(file.im.mode, file.im.size, 1).im
+
+        file.load_prepare = allocate_and_fill  # type: ignore[method-assign]
+        file.load()
+        return np.asarray(file)
 
 
 def _blank_rows(pixels: np.ndarray, jpeg: bool) -> np.ndarray:

@@ -95,7 +95,8 @@ def classes_in(folders: Sequence[Path]) -> list[str]:
 
     Spellings with one `class_key` are one class, unless a folder has both, as `A` and `a`.
     """
-    plain = (item for folder in folders for item in _with_images(folder).items())
+    unsplit = (folder for folder in folders if _splits(folder) == [folder])
+    plain = (item for folder in unsplit for item in _with_images(folder).items())
     known = {class_key(name) for name, path in plain if _loose_image(path)}
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     distinct: set[str] = set()
