@@ -13,6 +13,7 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
+from torch import nn
 
 from cases import saved_network
 from project import plan_of, tiny, write_images
@@ -76,13 +77,18 @@ def write_run(folder, state, shape, correct, hparams=(), step=10, **args):
     return log
 
 
-def digit_run(folder, data, resample=Image.Resampling.BICUBIC, **more):
-    network, state = saved_network().network, {}
+def digit_state(network):
+    state = {}
     for kind in ("weight", "bias"):
         state[f"classifier.{kind}"] = getattr(network.head, kind).data
         for i in range(4):
             state[f"featurizer.conv{i + 1}.{kind}"] = getattr(network.backbone[3 * i], kind).data
             state[f"featurizer.bn{i}.{kind}"] = getattr(network.backbone[3 * i + 2], kind).data
+    return state
+
+
+def digit_run(folder, data, resample=Image.Resampling.BICUBIC, **more):
+    state = digit_state(network := saved_network().network)
     (images, labels), correct = digits.read_mnist(data / "MNIST"), []
     torch.manual_seed(more.get("seed", ARGS["seed"]))
     order = torch.randperm(len(labels)).numpy()
@@ -133,9 +139,12 @@ def study(tmp_path, **config):
 
 def test_a_sweep_is_measured_without_training(tmp_path, data):
     sweep = tmp_path / "sweep"
-    logs = [digit_run(sweep / name, data, seed=seed) for seed, name in enumerate("ab")]
-    digit_run(sweep / "irm", data, algorithm="IRM")
-    digit_run(sweep / "deep", data, hparams={"nonlinear_classifier": True})
+    logs = [
+        digit_run(sweep / "a", data, seed=0),
+        digit_run(sweep / "b", data, seed=1, algorithm="IRM"),
+    ]
+    digit_run(sweep / "arm", data, algorithm="ARM")
+    digit_run(sweep / "vit", data, hparams={"vit": True})
     (shutil.copytree(sweep / "a", sweep / "running") / "done").unlink()
     measures = ["entropy_target", "projnorm", "agreement"]
     plan, values = study(
@@ -152,12 +161,57 @@ def test_a_sweep_is_measured_without_training(tmp_path, data):
     }
     left_out = plan.studies["tiny"].left_out
     for name, why in {
-        "irm": "IRM",
-        "deep": "nonlinear_classifier",
+        "arm": "with ARM",
+        "vit": "with vit",
         "running": "Unfinished",
     }.items():
         assert why in left_out[str(sweep / name)]
     assert not list(tmp_path.glob("store/models/*/step-*"))
+    models = pd.read_parquet(plan.results / "models.parquet")
+    assert list(models["algorithm"]) == ["ERM", "IRM"]
+    config = tiny(dataset="RotatedMNIST", domainbed=sweep, conditions=[], algorithms="IRM")
+    (shard,) = plan_of(tmp_path, **config).shards.values()
+    assert [model.id for model in shard.models] == [models["model_id"][1]]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "featurizer", "classifier", "activation"),
+    [
+        ("CORAL", "featurizer.", "classifier.", "identity"),
+        ("ERMPlusPlus", "network_sma.0.", "network_sma.1.", "identity"),
+        ("Fish", "network.net.0.", "network.net.1.", "identity"),
+        ("SagNet", "network_f.", "network_c.", "identity"),
+        ("ADRMX", "featurizer_label.", "classifier_label_1.", "identity"),
+        *(("URM", "featurizer.", "classifier.", name) for name in ("tanh", "sigmoid", "relu")),
+    ],
+)
+def test_each_algorithm_predicts_as_it_does_in_domainbed(
+    tmp_path, algorithm, featurizer, classifier, activation
+):
+    torch.manual_seed(0)
+    network = saved_network().network
+    head, own = network.head, digit_state(network)
+    if algorithm == "ADRMX":
+        head = nn.Sequential(
+            nn.Linear(16, 8), nn.ReLU(), nn.Linear(8, 4), nn.ReLU(), nn.Linear(4, 10)
+        )
+    state = {name: torch.zeros_like(tensor) for name, tensor in own.items()}  # not to be used
+    state |= {k.replace("featurizer.", featurizer): v for k, v in own.items() if "featurizer" in k}
+    state |= head.state_dict(prefix=classifier)
+    hparams = {"urm_generator_output": activation}
+    write_run(tmp_path / "run", state, (1, 28, 28), [], hparams, algorithm=algorithm)
+    saved, x = loading.load(tmp_path / "run"), torch.rand(4, 1, 28, 28)
+    expected = head(getattr(torch, activation, torch.clone)(network.backbone(x)))
+    torch.testing.assert_close(saved.network(x), expected)
+    assert saved.raw and saved.algorithm == algorithm
+
+
+@pytest.mark.parametrize("algorithm", ["ARM", "MTL", "MyOwn"])
+def test_an_algorithm_that_predicts_in_another_way_is_refused_by_name(tmp_path, algorithm):
+    state = digit_state(saved_network().network)
+    write_run(tmp_path / "run", state, (1, 28, 28), [], algorithm=algorithm)
+    with pytest.raises(UserError, match=f"trained with {algorithm}"):
+        loading.load(tmp_path / "run")
 
 
 def test_a_resnet_run_on_an_image_folder(tmp_path, capsys):
