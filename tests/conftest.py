@@ -14,3 +14,10 @@ def shared():
     if not folder:
         pytest.skip("SHIFTGAUGE_SHARED is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """For tests that load real models from Hugging Face."""
+    if not os.environ.get("SHIFTGAUGE_HUB"):
+        pytest.skip("SHIFTGAUGE_HUB is not set")

@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import safetensors.torch
 import timm
 import torch
 from PIL import Image
@@ -16,7 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from cases import ARCHITECTURE, REGISTRY, SMALL, digit_part, saved_network, train
 from project import ROOT, write_images
 from shiftgauge import UserError, cli, estimate, measure
-from shiftgauge.api.sampling import Reservoir
+from shiftgauge.api.runners.reservoir import Reservoir
 from shiftgauge.data.images import Images, Part
 from shiftgauge.models import checkpoint
 from shiftgauge.models.architecture import Architecture
@@ -124,8 +125,9 @@ def test_features_are_the_last_linear_input_unless_named(toy):
 def test_the_reservoir_is_uniform_over_a_sorted_stream():
     reservoir = Reservoir(500, 0)
     for rows in np.arange(5000).reshape(50, 100):
-        reservoir.add(100, [rows])
-    order, (kept,) = reservoir.finish()
+        reservoir.add(100, {"rows": rows})
+    order, columns = reservoir.finish()
+    kept = columns["rows"]
     assert np.array_equal(order[:500], kept) and np.array_equal(np.sort(order), np.arange(5000))
     assert np.histogram(kept, 5)[0] == pytest.approx([100] * 5, abs=30)
 
@@ -162,8 +164,8 @@ def test_saved_logits_or_probabilities_give_the_models_answer(toy, tmp_path, cap
         == 0
     )
     (found,) = json.loads(capsys.readouterr().out)
-    assert list(found) == ["model", "source_error", "estimated_error", "low", "high"]
-    assert list(found.values())[1:] == pytest.approx(numbers(expected), abs=1e-5)
+    assert list(found)[:5] == ["model", "source_error", "estimated_error", "low", "high"]
+    assert list(found.values())[1:5] == pytest.approx(numbers(expected), abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +180,7 @@ def test_saved_logits_or_probabilities_give_the_models_answer(toy, tmp_path, cap
         (lambda m, x, y, t: (m, (x, y), t[:0]), "no examples"),
         (lambda m, x, y, t: (m, (x, y), t * torch.nan), "not finite"),
         (lambda m, x, y, t: (Then(m, lambda z: (z, z)), (x, y), t), "ambiguous"),
-        (lambda m, x, y, t: (Then(m, lambda z: z[:, 0]), (x, y), t), "single logit"),
+        (lambda m, x, y, t: (Then(m, lambda z: z[..., None]), (x, y), t), "returns shape"),
         (lambda m, x, y, t: (None, (x, y), t[:, :4]), "5 classes, but the target has 4"),
     ],
 )
@@ -221,9 +223,8 @@ def test_checkpoints_are_ranked_and_folders_match_arrays(files, capsys):
         == digit_part()[1250:].labels
     )
     assert good["source_error"] < good["estimated_error"] and good["low"] < truth < good["high"]
-    assert command(capsys, "estimate", "good.safetensors", source="source", target="target") == [
-        pytest.approx(good)
-    ]
+    words = "estimate", "poor.safetensors", "good.safetensors", "--reference=none"
+    assert command(capsys, *words, source="source", target="target")[0] == pytest.approx(good)
 
 
 @pytest.mark.parametrize(
@@ -295,26 +296,26 @@ def test_class_folders_that_cannot_be_matched_ask_for_classes(tmp_path):
         timm.create_model("test_resnet", num_classes=3),
     )
     with pytest.raises(UserError, match="2 class folders, but the model has 3"):
-        estimate(model, source, source)
+        estimate(model, source, source, transform="timm")
     with torch.no_grad():
         model.get_classifier().bias[0] = 100
-    assert estimate(model, source, source, classes=["mid", "dark", "light"]).source_error == 1
+    options = {"transform": "timm", "reference": None, "classes": ["mid", "dark", "light"]}
+    assert estimate(model, source, source, **options).source_error == 1
 
 
-def test_the_readme_examples_run(files, capsys):
-    write_images(files / "photos", ["validation", "unlabelled"], count=4)
-    torch.save(timm.create_model("resnet18", num_classes=2).state_dict(), "weights.pt")
-    for i, name in enumerate(("poor", "good")):
-        (files / f"{name}.safetensors").rename(files / f"step-{i}.safetensors")
+def test_the_readme_examples_run(files, capsys, monkeypatch):
+    monkeypatch.setattr("shiftgauge.api.second_opinion.DEFAULT_ENCODER", str(files))  # no hub
+    write_images(files / "photos", ["validation", "unlabelled"], count=10)
+    state = timm.create_model("resnet18", num_classes=2).state_dict()
+    state["fc.bias"][0] = 100
+    torch.save(state, "weights.pt")
+    safetensors.torch.save_file(state, "step-1.safetensors")
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
     assert len(blocks) == 3 and all(len(block.splitlines()) <= 10 for block in blocks)
-    scope = {}
-    exec(blocks[0], scope)
-    assert 0 <= scope["found"].low <= scope["found"].estimated_error <= scope["found"].high <= 1
-    capsys.readouterr()
-    exec(blocks[1], scope)
-    assert capsys.readouterr().out.startswith("step-1.safetensors")
+    exec(blocks[0] + blocks[1], {})
+    printed = capsys.readouterr().out
+    assert "source error 50.0%" in printed and "step-1.safetensors  50.0%" in printed
     (files / "margin.py").write_text(blocks[2])
     (files / "config.yaml").write_text("measure_files: [margin.py]")
-    found = command(capsys, "measure", "step-1.safetensors", "--measures=margin,confidence")
+    found = command(capsys, "measure", "good.safetensors", "--measures=margin,confidence")
     assert 2 * found["confidence"] - 1 <= found["margin"] <= found["confidence"]

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from project import plan_of, tiny, write_images
-from shiftgauge.data import corruptions, digits, folders
+from shiftgauge.data import corruptions, decoding, digits, folders
 from shiftgauge.data.datasets import Dataset, Environment
 from shiftgauge.data.hashes import Hashes
 from shiftgauge.data.images import Images
@@ -132,7 +132,7 @@ SAVERS = {
 @pytest.mark.parametrize("name", SAVERS)
 def test_every_way_of_saving_an_image_gives_the_same_pixels(tmp_path, name):
     SAVERS[name](tmp_path / name)
-    found = folders.Decoded(list(folders.images_in(tmp_path)), 32)[np.arange(1)]
+    found = decoding.Decoded(list(folders.images_in(tmp_path)), 32)[np.arange(1)]
     np.testing.assert_allclose(found, np.broadcast_to(picture(), (1, 3, 32, 32)), atol=2)
 
 
@@ -141,10 +141,10 @@ def test_a_cut_off_jpeg_loads_and_an_unreadable_image_is_named(tmp_path):
     Image.fromarray(noise).save(whole := tmp_path / "whole.jpg")
     (cut := tmp_path / "cut.jpg").write_bytes(whole.read_bytes()[:-500])
     (bad := tmp_path / "bad.jpg").write_text("<html>")
-    both = folders.Decoded([whole, cut], 64)[np.arange(2)]
+    both = decoding.Decoded([whole, cut], 64)[np.arange(2)]
     assert np.array_equal(both[0, :, :16], both[1, :, :16])
     with pytest.raises(UserError, match=r"bad\.jpg"):
-        folders.Decoded([whole, bad], 64)[np.arange(2)]
+        decoding.Decoded([whole, bad], 64)[np.arange(2)]
 
 
 def opened(root):

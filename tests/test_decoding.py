@@ -9,7 +9,7 @@ from PIL import Image
 from torchvision.datasets.folder import default_loader
 
 from project import photos, plan_of, write_images
-from shiftgauge.data import cache, folders
+from shiftgauge.data import cache, decoding
 from shiftgauge.errors import UserError
 from shiftgauge.models import loading
 from shiftgauge.workflow import stages
@@ -19,7 +19,7 @@ RAMP = np.linspace(0, 1, 256).reshape(16, 16)
 
 
 def decoded(path, size=32, **options):
-    return folders.Decoded([path], size, **options).decode(0)
+    return decoding.Decoded([path], size, **options).decode(0)
 
 
 def grey(values, path):
@@ -116,15 +116,15 @@ def test_a_checkpoint_remembers_the_window_it_trained_with(tmp_path):
 def test_a_transform_and_domainbed_get_what_imagefolder_gives(tmp_path, name):
     SAVERS[name](path := tmp_path / name)
     theirs = np.asarray(default_loader(path))
-    assert np.array_equal(decoded(path, transform=np.asarray), theirs)
+    assert np.array_equal(np.asarray(decoding.opened(path)), theirs)
     assert np.array_equal(decoded(path, raw=True), theirs.transpose(2, 0, 1))
-    assert folders.opened(path, 1).mode == "L"
+    assert decoding.opened(path, 1).mode == "L"
 
 
 @pytest.mark.parametrize(("dtype", "name"), [("u2", "a.png"), ("i4", "a.tif"), ("f4", "a.tif")])
 def test_a_transform_gets_a_deep_images_stored_values(tmp_path, dtype, name):
     grey(values := (RAMP * 4095).astype(dtype), path := tmp_path / name)
-    assert np.array_equal(decoded(path, transform=np.asarray), values)
+    assert np.array_equal(np.asarray(decoding.opened(path)), values)
     np.testing.assert_allclose(decoded(path, 16, raw=True)[0], RAMP * 255, atol=1)
     clipped = np.asarray(default_loader(path)).transpose(2, 0, 1)
     assert np.array_equal(decoded(path, 16, raw=True, scale_deep=False), clipped)
@@ -135,7 +135,7 @@ def test_any_image_is_shown_upright_in_rgb_and_left_as_it_was(tmp_path, name):
     SAVERS[name](tmp_path / name)
     with Image.open(tmp_path / name) as image:
         before = np.array(image)
-        np.testing.assert_allclose(folders.as_shown(image), np.dstack([picture()] * 3), atol=2)
+        np.testing.assert_allclose(decoding.as_shown(image), np.dstack([picture()] * 3), atol=2)
         assert np.array_equal(image, before)
 
 
@@ -177,7 +177,7 @@ def test_a_file_is_named_only_if_most_of_its_pixels_are_missing(tmp_path, ending
 def test_a_whole_black_tiff_is_not_taken_for_a_cut_off_one(tmp_path, mode, compression):
     (exif := Image.Exif())[0x0112] = 6
     Image.new(mode, (8, 6)).save(path := tmp_path / "a.tif", compression=compression, exif=exif)
-    assert not decoded(path, transform=np.asarray).any()
+    assert not np.asarray(decoding.opened(path)).any()
 
 
 def test_a_study_names_a_cut_off_file(tmp_path):

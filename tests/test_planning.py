@@ -156,7 +156,7 @@ def test_a_bad_family_is_refused(tmp_path, source, message):
 def test_list_and_the_docs_name_every_measure(capsys):
     assert cli.main(["list", "--json"]) == 0
     listed = json.loads(capsys.readouterr().out)
-    assert len(listed) == 61 and all(
+    assert len(listed) == 62 and all(
         all(m[k] for k in ("name", "family", "needs", "reference")) for m in listed
     )
     docs = (ROOT / "docs/measures.md").read_text()

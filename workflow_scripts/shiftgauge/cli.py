@@ -14,7 +14,10 @@ from shiftgauge.errors import UserError
 from shiftgauge.process import tune_process
 
 Arguments = argparse.Namespace
-DATA = "an image folder, or an .npz with `images`"
+DATA = (
+    "an image folder, an .npz with `images`, or a table; with no MODEL, a table or .npz of scores"
+)
+MODEL = "a shiftgauge checkpoint, DomainBed's model.pkl, or a Hugging Face model's folder"
 
 
 def _table(rows: Sequence[Sequence[str]]) -> None:
@@ -28,9 +31,7 @@ def _json(value: Any) -> None:
 
 
 def _measure_files(args: Arguments) -> list[Path]:
-    """Those on the command line, and those that ./config.yaml names."""
-    if not Path("config.yaml").exists():
-        return args.measure_file
+    """Those on the command line, and those that the working folder's config names."""
     from shiftgauge.workflow.bundle import own_measure_files
 
     return args.measure_file + own_measure_files()
@@ -53,7 +54,11 @@ def list_measures(args: Arguments) -> None:
 
 
 def _options(args: Arguments) -> dict[str, Any]:
-    return {"device": args.device, "classes": args.classes and args.classes.split(",")}
+    lists = {"classes": args.classes, "scores": args.scores}
+    split = {
+        name: [part.strip() for part in text.split(",")] for name, text in lists.items() if text
+    }
+    return {"device": args.device, "label": args.label, **split}
 
 
 def measure(args: Arguments) -> None:
@@ -83,26 +88,53 @@ def measure(args: Arguments) -> None:
         _table([(name, missing.get(name, f"{value:.6g}")) for name, value in found.items()])
 
 
-def estimate(args: Arguments) -> None:
+def _estimated(args: Arguments) -> Any:
     from shiftgauge import api
 
-    if args.model:
-        found = api.estimate(args.model, args.source, args.target, **_options(args))
-    else:
-        found = [api.estimate(None, args.source, args.target)]
-    if args.json:
-        _json([dataclasses.asdict(each) for each in found])
-    else:
-        rows = [
-            (
-                e.model,
-                f"{e.source_error:.1%}",
-                f"{e.estimated_error:.1%}",
-                f"{e.low:.1%} to {e.high:.1%}",
+    source, target = args.source[0], args.target[0]
+    if len(args.source) > 1:  # the saved outputs of several models
+        if args.model or len(args.source) != len(args.target):
+            raise UserError(
+                "Several sources are models' saved outputs. Give a target for each, and no MODEL."
             )
-            for e in found
+        source, target = (
+            {name: name for name in args.source},
+            dict(zip(args.source, args.target, strict=True)),
+        )
+    elif len(args.target) > 1:
+        target = {name: name for name in args.target}
+    reference = None if args.reference.lower() == "none" else args.reference
+    found = api.estimate(
+        args.model or None, source, target, reference=reference, by=args.by, **_options(args)
+    )
+    return found if isinstance(found, list) else api.Estimates([found])
+
+
+def estimate(args: Arguments) -> None:
+    found = _estimated(args)
+    if args.labels or args.to_label:
+        from shiftgauge.api import label_sheet
+
+        found = label_sheet.read(found, args.labels.expanduser()) if args.labels else found
+        if args.to_label:
+            label_sheet.write(found, args.to_label.expanduser(), args.count)
+            print(
+                f"Fill in the labels in {args.to_label}, then give it as --labels.", file=sys.stderr
+            )
+    if args.plot:
+        found.plot(args.plot)
+    tables = [each.by_class().reset_index() if args.by_class else None for each in found]
+    if args.json:
+        extra = [
+            {} if t is None else {"by_class": json.loads(t.to_json(orient="records"))}
+            for t in tables
         ]
-        _table([("model", "source error", "estimated error", "90% interval"), *rows])
+        _json([dataclasses.asdict(each) | more for each, more in zip(found, extra, strict=True)])
+        return
+    print(found)
+    for each, table in zip(found, tables, strict=True):
+        if table is not None:
+            print(f"\n{each.model} on {each.target}\n{table.round(3).to_string(index=False)}")
 
 
 def check(args: Arguments) -> int:
@@ -156,22 +188,35 @@ def _parser() -> argparse.ArgumentParser:
     rebuilding.add_argument("folder", type=Path, help="one study's results, or a folder of them")
     listing = command("list", list_measures, "list the measures")
     measuring = command("measure", measure, "compute measures of one checkpoint")
-    measuring.add_argument("model", help="a shiftgauge checkpoint or DomainBed's model.pkl")
+    measuring.add_argument("model", nargs="?", help=MODEL)
     measuring.add_argument("--measures", default="", help="measures or families, comma-separated")
     measuring.add_argument("--training", help="labelled training data (default: the source)")
     measuring.add_argument("--set", action="append", default=[], metavar="FAMILY.SETTING=VALUE")
     estimating = command("estimate", estimate, "estimate target error, and rank checkpoints by it")
-    estimating.add_argument("model", nargs="*", help="checkpoints; none if the .npz hold `logits`")
+    estimating.add_argument("model", nargs="*", help=MODEL)
+    estimating.add_argument("--by", metavar="COLUMN", help="estimate each group of a table's rows")
+    estimating.add_argument("--by-class", action="store_true", help="add precision, recall and F1")
+    estimating.add_argument(
+        "--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg to draw"
+    )
+    estimating.add_argument("--reference", default="auto", help="the image encoder, or none")
+    estimating.add_argument("--to-label", type=Path, metavar="CSV", help="write rows to label")
+    estimating.add_argument("--count", type=int, default=50, help="how many, for each target")
+    estimating.add_argument("--labels", type=Path, metavar="CSV", help="that file, filled in")
     domainbed = command("domainbed", None, "work with DomainBed's runs")
     under = domainbed.add_subparsers(required=True, metavar="COMMAND")
     checking = command("check", check, "recompute a run's logged accuracies", under)
     checking.add_argument("run_dir", type=Path)
     checking.add_argument("--data-dir", type=Path, required=True)
 
-    for each in (measuring, estimating):
-        each.add_argument("--source", required=True, help=f"held-out data: {DATA} and `labels`")
-        each.add_argument("--target", required=True, help=DATA)
-        each.add_argument("--classes", help="class folders in the model's order, comma-separated")
+    for each, many in ((measuring, {}), (estimating, {"nargs": "+", "action": "extend"})):
+        each.add_argument("--source", required=True, help=f"labelled held-out data: {DATA}", **many)
+        each.add_argument(
+            "--target", required=True, help="the same, with no need of labels", **many
+        )
+        each.add_argument("--classes", help="their names in the model's order, comma-separated")
+        each.add_argument("--label", metavar="COLUMN", help="a table's labels (default: label)")
+        each.add_argument("--scores", metavar="COLUMNS", help="a table's scores, comma-separated")
     for each in (measuring, estimating, checking):
         each.add_argument("--device", help="cpu or cuda (default: cuda if there is one)")
     for each in (listing, measuring):

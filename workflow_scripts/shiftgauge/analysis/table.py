@@ -50,7 +50,7 @@ def _markdown(text: str) -> str:
     return re.sub(r"([\\`*<>&|$~]|\](?=\()|(?<!\w)_|_(?!\w))", r"\\\1", text).replace("\n", " ")
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
@@ -106,7 +106,7 @@ class Table:
         body = FITTED % layout(latex, "latex_raw") if cells else ""
         texts = {
             ".csv": self.frame.assign(study=study + " (reduced)" * bool(label))
-            .map(_inert)
+            .map(inert)
             .to_csv(index=False, float_format="%.6g", lineterminator="\n"),
             ".md": f"# {self.title}\n\n{_markdown(caption)}\n\n{layout(_markdown, 'github')}\n",
             ".tex": "\\begin{table}\n\\centering\\tiny\n"

@@ -1,5 +1,6 @@
 """`.npz` files and arrays from users, checked. Nothing in them is unpickled."""
 
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,19 +17,36 @@ CHUNK_BYTES = 2**24
 
 @contextmanager
 def _opened(path: Path, name: str) -> Iterator[Any]:
+    if name not in (names := names_in(path)):
+        raise UserError(f"{path} has no array '{name}', only {names}.")
     try:
-        with zipfile.ZipFile(path) as archive:
-            names = [member.removesuffix(".npy") for member in archive.namelist()]
-            if name not in names:
-                raise UserError(f"{path} has no array '{name}', only {names}.")
-            with archive.open(f"{name}.npy") as member:
-                yield member
+        with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as member:
+            yield member
     except UserError:
         raise
     except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(
             f"Cannot read '{name}' from {path}: {error}. Save it with numpy.savez, as numbers."
         ) from error
+
+
+def names_in(path: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [member.removesuffix(".npy") for member in archive.namelist()]
+    except (OSError, zipfile.BadZipFile) as error:
+        raise UserError(f"Cannot read {path}: {error}. Save it with numpy.savez.") from error
+
+
+def _header(member: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
+    if np.lib.format.read_magic(member) == (1, 0):
+        return np.lib.format.read_array_header_1_0(member)
+    return np.lib.format.read_array_header_2_0(member)
+
+
+def shape_of(path: Path, name: str) -> tuple[int, ...]:
+    with _opened(path, name) as member:
+        return _header(member)[0]
 
 
 def read(path: Path, name: str) -> np.ndarray:
@@ -39,11 +57,7 @@ def read(path: Path, name: str) -> np.ndarray:
 def chunks(path: Path, name: str) -> Iterator[np.ndarray]:
     """An array a few rows at a time, so that its size on disk does not matter."""
     with _opened(path, name) as member:
-        first = np.lib.format.read_magic(member) == (1, 0)
-        header = (
-            np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
-        )
-        shape, by_column, dtype = header(member)
+        shape, by_column, dtype = _header(member)
         row = dtype.itemsize * int(np.prod(shape[1:]))
         if by_column or dtype.hasobject or len(shape) < 2 or not row:
             yield read(path, name)
@@ -58,48 +72,16 @@ def chunks(path: Path, name: str) -> Iterator[np.ndarray]:
 
 def as_array(value: Any) -> np.ndarray:
     if hasattr(value, "detach"):  # a torch tensor, perhaps in a type that NumPy lacks
-        value = (value.float() if value.is_floating_point() else value).detach().cpu()
+        narrow = value.is_floating_point() and value.element_size() < 4
+        value = (value.float() if narrow else value).detach().cpu()
     return np.asarray(value)
 
 
-def checked_labels(given: Any, count: int, classes: int) -> np.ndarray:
-    labels = as_array(given)
-    if (
-        labels.shape == (count, classes)
-        and np.isin(labels, (0, 1)).all()
-        and (labels.sum(1) == 1).all()
-    ):
-        return labels.argmax(1)  # one-hot
-    if labels.shape not in ((count,), (count, 1)):
-        raise UserError(f"The source has {count} examples but labels of shape {labels.shape}.")
-    if labels.dtype.kind not in "biuf" or not np.array_equal(labels, labels.astype(float).round()):
-        raise UserError(f"The source's labels must be whole class numbers, not {labels.dtype}.")
-    if labels.min() < 0 or labels.max() >= classes:
-        raise UserError(
-            f"The source's labels run from {labels.min()} to {labels.max()}, but the model's "
-            f"classes are 0 to {classes - 1}. Renumber them."
-        )
-    return labels.reshape(count).astype(np.int64)
-
-
-def are_probabilities(scores: np.ndarray) -> bool:
-    return bool((scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=0.01))
-
-
-def checked_logits(given: Any, role: str) -> np.ndarray:
-    """Saved logits or probabilities, as logits."""
-    scores = as_array(given)
-    if scores.ndim != 2 or scores.shape[1] < 2 or not len(scores) or scores.dtype.kind not in "iuf":
-        raise UserError(
-            f"The {role}'s logits are {scores.dtype} of shape {scores.shape}; expected numbers of "
-            "shape (examples, classes). For a single logit z, give the two columns (0, z)."
-        )
-    scores = scores.astype(np.float64)
-    if are_probabilities(scores):
-        return np.log(scores.clip(1e-37))
-    if not np.isfinite(scores.max(1)).all():
-        raise UserError(f"The {role}'s logits are not all finite. Did the model diverge?")
-    return np.where(np.isneginf(scores), scores.max(1, keepdims=True) + np.log(1e-37), scores)
+def existing(path: str | os.PathLike) -> Path:
+    found = Path(path).expanduser()
+    if not found.exists():
+        raise UserError(f"There is no file or folder {found}.")
+    return found
 
 
 def checked_pixels(given: Any, channels: int, size: int, exact: bool) -> np.ndarray:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from shiftgauge.api.sampling import Sampler
+from shiftgauge.api.runners import Options
+from shiftgauge.api.runners.modules import ModuleRunner
 from shiftgauge.data import digits
 from shiftgauge.data.datasets import Dataset, Environment
 from shiftgauge.data.domainbed import FOLDERS, Run
@@ -29,4 +30,5 @@ def check(folder: Path, data_dir: Path, device: str | None = None) -> Iterator[A
         each = (Environment(name=n, dataset=dataset, size=224, raw=True) for n in dataset.names())
         return [Part(Images.of(x), labels) for x, labels, _ in (e.open(Hashes()) for e in each)]
 
-    return Replay(run, Sampler(folder, device, None, None, None).model, environments).accuracies()
+    model = ModuleRunner(folder, Options(device=device)).model
+    return Replay(run, model, environments).accuracies()

@@ -1,23 +1,32 @@
 """`shiftgauge.measure`."""
 
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from shiftgauge.api import data as model_data
+from shiftgauge.api.outputs import Checked, Outputs, Scores, checked
+from shiftgauge.api.runners import Options, has_predict_proba, runner_for
+from shiftgauge.api.runners.reservoir import Reservoir
+from shiftgauge.api.saved import SavedReader
+from shiftgauge.api.tables import Columns
+from shiftgauge.data.images import Images
 from shiftgauge.errors import UserError
-from shiftgauge.measures.case import Case
+from shiftgauge.measures.case import Case, Labelled, Sample, absent
 from shiftgauge.measures.evaluate import Result, all_missing, as_numbers, evaluate
-from shiftgauge.measures.registry import Registry
-
-if TYPE_CHECKING:
-    import torch
+from shiftgauge.measures.registry import Family, Registry
 
 STUDY_ONLY = {
     "pool": "needs a pool of models, which only a study has",
     "target_labels": "needs target labels, which only a study reads",
 }
+LOGITS_ONLY = dict.fromkeys(
+    ("model", "features", "device"), "needs a torch model, not only its outputs"
+)
 
 
 class Measures(dict[str, float]):
@@ -28,8 +37,53 @@ class Measures(dict[str, float]):
         self.reasons = {name: value for name, value in result.items() if isinstance(value, str)}
 
 
+def _sample(scores: Scores, reservoir: Reservoir, labels: np.ndarray | None = None) -> Any:
+    """The rows in random order, those that kept their inputs and features first."""
+    if not reservoir.seen:
+        reservoir.add(len(scores), {})
+    order, kept = reservoir.finish()
+    images = Images.of(kept["images"]) if "images" in kept else absent("model")
+    columns = scores.logits(order), kept.get("features", absent("features")), images
+    if labels is None:
+        return Sample(*columns)
+    return Labelled(*columns, labels=labels[order], environments=np.zeros(len(order), int))
+
+
+def _case(
+    outputs: list[Outputs], kept: list[Reservoir], classes: Any, seed: int
+) -> tuple[Case, Checked]:
+    """Both lists hold the source, the target, and perhaps the training data."""
+    found = checked(outputs[0], outputs[1:], classes)
+    source = validation = _sample(found.source, kept[0], found.labels)
+    if outputs[2:]:
+        labels = checked(outputs[2], [], classes or found.classes.names).labels
+        source = _sample(found.targets[1], kept[2], labels)
+    return Case(source, validation, _sample(found.targets[0], kept[1]), seed), found
+
+
+def _values(
+    families: list[Family], case: Case, settings: Mapping[str, Any], lacks: dict[str, str]
+) -> Result:
+    found: Result = {}
+    for family in families:
+        if reason := next(filter(None, map(lacks.get, family.needs)), None):
+            found |= all_missing(family, reason)
+            continue
+        used = as_numbers({name: found[name] for name in family.uses})
+        own = family.resolved(settings.get(family.name, {}))
+        try:
+            found |= evaluate(family, own, replace(case, values=used))
+        except RuntimeError as error:  # torch cannot differentiate or rebuild every module
+            if "model" not in family.needs or case.model.saved:
+                raise
+            found |= all_missing(
+                family, f"this model does not support it: {str(error).splitlines()[0]}"
+            )
+    return found
+
+
 def measure(
-    model: "torch.nn.Module | str | os.PathLike",
+    model: Any,
     source: Any,
     target: Any,
     measures: Iterable[str] | str = (),
@@ -38,53 +92,62 @@ def measure(
     features: str | None = None,
     settings: Mapping[str, Mapping[str, Any]] | None = None,
     measure_files: Iterable[str | Path] = (),
-    transform: Callable[[Any], Any] | None = None,
-    classes: Sequence[str] | None = None,
+    transform: Callable[..., Any] | str | None = None,
+    classes: Any = None,
+    label: str | None = None,
+    scores: Iterable[str] | str | None = None,
     samples: int = 2000,
     seed: int = 0,
-    device: "str | torch.device | None" = None,
+    device: Any = None,
     batch_size: int | None = None,
 ) -> Measures:
     """Measures of one classifier, from labelled held-out `source` data and an unlabelled `target`.
 
-    `measures` takes names of measures or families; the default is all that one model allows.
-    `training` is a labelled sample of the training data, for which `source` otherwise stands in.
-    `samples` caps how many examples keep their images and features. See docs/your-model.md.
+    The model and the data are as for `estimate`. `measures` takes names of measures or families;
+    the default is all that this model allows. `training` is a labelled sample of the training
+    data, for which `source` otherwise stands in. `samples` caps how many examples keep their
+    images and features. See docs/your-model.md.
     """
     registry, settings = Registry(measure_files), settings or {}
+    is_torch = model is not None and not has_predict_proba(model)
+    lacks = STUDY_ONLY | ({} if is_torch else LOGITS_ONLY)
     asked = measures.split(",") if isinstance(measures, str) else list(measures)
     names = registry.select(name.strip() for name in asked if name.strip())
     if not any(asked):
-        names = [name for name in names if not STUDY_ONLY.keys() & registry.family_of(name).needs]
+        names = [name for name in names if not lacks.keys() & registry.family_of(name).needs]
     for name, given in settings.items():
         registry.family(name).resolved(given)
-    if samples < 1 or seed < 0 or (batch_size is not None and batch_size < 1):
-        raise UserError("`samples` and `batch_size` must be positive, and `seed` not negative.")
-    families = registry.needed_for(names)
+    if samples < 1 or seed < 0:
+        raise UserError("`samples` must be positive, and `seed` not negative.")
+    families, columns = registry.needed_for(names), Columns(label, scores)
+    keep = samples if any({"features", "model"} & set(f.needs) for f in families) else 1
+    sides = [(source, "the source", True), (target, "the target", False)]
+    sides += [(training, "the training data", True)] * (training is not None)
+    kept = [Reservoir(keep, seed) for _ in sides]
 
-    import torch
+    if model is None:
+        reader = SavedReader(columns, classes)
+        case, _ = _case([reader.read(*side) for side in sides], kept, classes, seed)
+        found = _values(families, case, settings, lacks)
+        return Measures({name: found[name] for name in names})
 
-    from shiftgauge.api.sampling import Sampler
+    data = [model_data.read(given, name, columns, labelled) for given, name, labelled in sides]
+    with ExitStack() as stack:
+        if is_torch:
+            import torch
 
-    with torch.inference_mode(False):  # some measures need gradients, whatever the caller set
-        sampler = Sampler(model, device, batch_size, transform, classes, features)
-        keep = samples if any({"features", "model"} & set(f.needs) for f in families) else 1
-        validation = sampler.source(source, keep, seed)
-        case = Case(
-            validation if training is None else sampler.source(training, keep, seed),
-            validation,
-            sampler.target(target, keep, seed),
-            seed,
-            model=sampler.model,
-            device=sampler.model.device,
-        )
-        found: Result = {}
-        for family in families:
-            reasons = STUDY_ONLY | {"features": sampler.no_features}
-            if reason := next(filter(None, map(reasons.get, family.needs)), None):
-                found |= all_missing(family, reason)
-            else:
-                used = as_numbers({name: found[name] for name in family.uses})
-                own = family.resolved(settings.get(family.name, {}))
-                found |= evaluate(family, own, replace(case, values=used))
+            from shiftgauge.api.runners.copying import random_state_kept
+
+            stack.enter_context(torch.inference_mode(False))  # some measures need gradients
+            stack.enter_context(random_state_kept())
+        runner: Any = runner_for(model, Options(transform, device, batch_size, features))
+        outputs = list(map(runner.outputs, data, kept) if is_torch else map(runner.outputs, data))
+        case, read = _case(outputs, kept, classes, seed)
+        if is_torch:
+            runner.model.returns_probabilities = read.source.probabilities
+            case, lacks = (
+                replace(case, model=runner.model, device=runner.model.device),
+                lacks | runner.lacks,
+            )
+        found = _values(families, case, settings, lacks)
     return Measures({name: found[name] for name in names})

@@ -1,14 +1,13 @@
 """From image files to pixels: as a viewer shows them, or as torchvision's ImageFolder does."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
@@ -70,9 +69,20 @@ def opened(path: Path, channels: int = 3) -> Image.Image:
     """The image as ImageFolder gives it, but grey for one channel, and as stored if deep grey."""
     with _file(path) as file:
         _load_whole(path, file)
-        if depth.is_deep_grey(file):
-            return file.copy()
-        return file.convert("L" if channels == 1 else "RGB")
+        return as_opened(file, channels)
+
+
+def as_opened(image: Image.Image, channels: int) -> Image.Image:
+    if depth.is_deep_grey(image):
+        return image.copy()
+    return image.convert("L" if channels == 1 else "RGB")
+
+
+def resized(image: Image.Image, size: int, channels: int) -> np.ndarray:
+    """Pixels of shape (channels, size, size)."""
+    image = image.convert("L" if channels == 1 else "RGB")
+    image = image.resize((size, size), Image.Resampling.BILINEAR)
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
 def _scaled(image: Image.Image, values: np.ndarray, window: Range) -> Image.Image:
@@ -89,6 +99,12 @@ def as_shown(image: Image.Image, window: Range | None = None) -> Image.Image:
     if depth.is_deep_grey(image):
         image = _scaled(image, np.asarray(image), window or depth.lone_window(image))
     return _upright_on_white(image.copy()).convert("RGB")
+
+
+def shown(path: Path, window: Range | None = None) -> Image.Image:
+    with _file(path) as file:
+        _load_whole(path, file)
+        return as_shown(file, window)
 
 
 def _upright_on_white(image: Image.Image) -> Image.Image:
@@ -108,7 +124,6 @@ class Decoded:
     size: int
     channels: int = 3
     raw: bool = False  # as DomainBed: no EXIF rotation or transparency, and any cut-off file loads
-    transform: Callable[[Image.Image], Any] | None = None  # gets `opened`, and replaces resizing
     window: Range | None = None  # of deep images; by default, found from all of `paths`
     scale_deep: bool = True  # false leaves them to Pillow, which clips grey at 255
 
@@ -134,8 +149,6 @@ class Decoded:
 
     def decode(self, row: int) -> np.ndarray:
         path = self.paths[row]
-        if self.transform:
-            return np.asarray(self.transform(opened(path, self.channels)))
         with _file(path) as file:
             image: Image.Image = file
             colour = depth.is_deep_colour(file)
@@ -145,9 +158,7 @@ class Decoded:
                 image = self._eight_bits(path, file, colour)
             if not self.raw:
                 image = _upright_on_white(image)
-            image = image.convert("L" if self.channels == 1 else "RGB")
-        image = image.resize((self.size, self.size), Image.Resampling.BILINEAR)
-        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+            return resized(image, self.size, self.channels)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         with ThreadPoolExecutor(4) as threads:

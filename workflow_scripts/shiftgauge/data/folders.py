@@ -5,12 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from shiftgauge.data.decoding import Decoded, as_shown, opened, window_of
 from shiftgauge.data.hashes import Hashes
 from shiftgauge.data.split_names import are_splits
 from shiftgauge.errors import UserError, unknown
-
-__all__ = ["Decoded", "as_shown", "opened", "window_of"]  # for reading the files listed here
 
 # HEIC cannot be decoded, but listing it gets such a file named rather than passed over.
 ENDINGS = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}

@@ -6,7 +6,7 @@ import matplotlib as mpl
 
 from shiftgauge.analysis import layout
 from shiftgauge.analysis.build import build_tables, read_tables
-from shiftgauge.analysis.estimator import build_estimator
+from shiftgauge.analysis.estimator_tables import CASES, build_estimator_tables
 from shiftgauge.analysis.results import Results
 from shiftgauge.figures import accuracy, correlations, shifts, theory
 from shiftgauge.figures.report import write_report
@@ -39,11 +39,16 @@ def build_figures(folder: Path) -> None:
 def rebuild(folder: Path) -> None:
     """Tables, figures and report of one results folder, or of each one inside `folder`.
 
-    Several studies together also give `folder`/estimator.
+    A folder with the error estimate's cases gets its constants and tables.
     """
     studies = sorted(path.parent for path in folder.glob("*/study.json"))
-    for each in studies or [folder]:
+    estimators = [
+        path.parent for path in (folder / CASES, *folder.glob(f"*/{CASES}")) if path.exists()
+    ]
+    for each in studies if studies or estimators else [folder]:
         build_tables(each)
         build_figures(each)
         print(f"Rebuilt {each}")
-    build_estimator([Results(each) for each in studies], folder / "estimator")
+    for each in estimators:
+        build_estimator_tables(each)
+        print(f"Rebuilt {each}")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from shiftgauge.measures.classifier import Classifier
 
 T = TypeVar("T")
+LOG_ZERO = float(np.log(1e-37))  # the logit that stands for a probability of 0
 Values = Mapping[str, float | np.floating | Missing]
 
 

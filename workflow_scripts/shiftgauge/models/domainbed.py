@@ -56,7 +56,7 @@ def load(path: Path) -> tuple[Network, str]:
     if not isinstance(saved, dict) or keys - saved.keys():
         raise UserError(
             f"{path} is neither a shiftgauge checkpoint nor DomainBed's model.pkl. Build the model "
-            "in Python and pass it to shiftgauge.measure or shiftgauge.estimate."
+            "in Python, and call shiftgauge.estimate(model, source, target, checkpoints=[files])."
         )
     try:
         algorithm = saved["args"]["algorithm"]

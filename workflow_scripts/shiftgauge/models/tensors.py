@@ -47,7 +47,8 @@ def describe(path: Path) -> dict[str, Any]:
     if about is None:
         raise UserError(
             f"{path} holds weights that shiftgauge did not save, so their network is unknown. "
-            "Build the model in Python and pass it to shiftgauge.measure or shiftgauge.estimate."
+            "Build the model in Python, and call "
+            "shiftgauge.estimate(model, source, target, checkpoints=[files])."
         )
     if about["format_version"] > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer shiftgauge. Upgrade to read it.")

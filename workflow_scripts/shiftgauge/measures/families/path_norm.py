@@ -1,13 +1,11 @@
 """L2 path norm: square every parameter, feed all ones, take the root of the summed logits."""
 
-import copy
-
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from shiftgauge.errors import Missing
 from shiftgauge.measures.case import Case, Sample, Values
-from shiftgauge.measures.classifier import Classifier
+from shiftgauge.measures.classifier import Classifier, copied
 
 MEASURES = ["path_norm"]
 NEEDS = ["model"]
@@ -29,7 +27,7 @@ def path_norm(source: Sample, model: Classifier) -> float | Missing:
     if model.returns_probabilities:
         return Missing("needs a model that returns logits")
     ones = torch.ones_like(model.prepare(source.images[:1].read()), dtype=torch.float64)
-    squared = copy.deepcopy(model).double()
+    squared = copied(model).double()
     for module in squared.modules():
         if isinstance(module, _BatchNorm) and module.track_running_stats:
             _fold(module)

@@ -4,7 +4,6 @@
 training accuracy by more than 0.1. The bisection is geometric, as α spans orders of magnitude.
 """
 
-import copy
 import math
 
 import numpy as np
@@ -14,7 +13,7 @@ from torch.nn import functional as F
 
 from shiftgauge.errors import Missing
 from shiftgauge.measures.case import Case, Labelled, Values
-from shiftgauge.measures.classifier import Classifier
+from shiftgauge.measures.classifier import Classifier, copied
 
 MEASURES = ["sharpness"]
 NEEDS = ["model"]
@@ -33,7 +32,7 @@ def sharpness(
     bisections: int,
     seed: int,
 ) -> float | Missing:
-    model, images = copy.deepcopy(original).requires_grad_(), source.images[:samples]
+    model, images = copied(original).requires_grad_(), source.images[:samples]
     weights, centres = list(model.parameters()), list(original.parameters())
     labels = torch.tensor(source.labels[: len(images)], device=model.device)
     correct = np.sum((source.predictions == source.labels)[: len(images)])

@@ -1,0 +1,1 @@
+"""The default error estimate. docs/estimate.md explains it; `pipeline` puts the parts together."""
