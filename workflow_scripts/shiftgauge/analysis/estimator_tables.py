@@ -38,8 +38,9 @@ def scored(trials: Trials, constants_by_group: dict[str, Constants]) -> pd.DataF
     for group, constants in constants_by_group.items():
         own = (table["group"] == group).to_numpy()
         values[:, own] = np.array(trials.found(constants))[:, own]
+    source_errors = table["source_error"].to_numpy()
     for pool in trials.pools():
-        values[:, pool] = ranked(Found(*values[:, pool]), trials.evidence.source_error[pool])
+        values[:, pool] = ranked(Found(*values[:, pool]), source_errors[pool])
     return table.assign(estimate=values[0], low=values[1], high=values[2])
 
 

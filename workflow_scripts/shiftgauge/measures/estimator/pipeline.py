@@ -64,9 +64,8 @@ class Pool:
         several = len(self.readings) > 1
         found = formula.found(self.evidence, constants, self.disagreement if several else None)
         given = slice(len(readings))  # the probe is no model to choose
-        self.found = ranked(
-            formula.Found(*(each[given] for each in found)), self.evidence.source_error[given]
-        )
+        source_errors = np.array([each.error for each in sources])
+        self.found = ranked(formula.Found(*(each[given] for each in found)), source_errors)
 
     def _shared(self, values: np.ndarray, model: int, side: str = "target") -> np.ndarray:
         """A model's `values` on the rows that every model has seen."""
