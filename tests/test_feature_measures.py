@@ -9,9 +9,9 @@ from scipy import linalg, spatial
 from sklearn.linear_model import LogisticRegression
 
 from cases import CPU, case_of, feature_case, labelled, normal_cdf, run
-from shiftgauge.measures import heads
-from shiftgauge.measures.divergences import Agreement
-from shiftgauge.measures.example import example
+from shiftgauge.measures.helpers import heads
+from shiftgauge.measures.helpers.divergences import Agreement
+from shiftgauge.measures.toy_domains import example
 
 each_kind = pytest.mark.parametrize(
     ("family", "suffix"), [("divergence", ""), ("divergence_plus", "_plus")]

@@ -69,7 +69,7 @@ def test_edits_rerun_just_the_affected_families(project):
     assert project.costly() == {"jacobian"}
     project.configure(tiny())
     assert not project.run("--dry-run")
-    project.edit("measures/calibration.py", "range(100)", "range(99)")
+    project.edit("measures/helpers/calibration.py", "range(100)", "range(99)")
     assert project.costly() == {"confidence"}
     project.edit("measures/families/entropy.py", "float(-(", "float(-2 * (")
     old = project.table().query("measure == 'entropy_target'")["value"]

@@ -8,9 +8,9 @@ import pytest
 from scipy import optimize, special, stats
 
 from cases import REGISTRY, case_of, labelled, run, with_pool
-from shiftgauge.measures import calibration
 from shiftgauge.measures.case import Pool, Sample
 from shiftgauge.measures.evaluate import settle
+from shiftgauge.measures.helpers import calibration
 
 seeds = pytest.mark.parametrize("seed", range(3))
 

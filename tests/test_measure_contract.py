@@ -13,8 +13,8 @@ from cases import REGISTRY, SMALL, digit_case, digit_part, model_case, run, run_
 from shiftgauge.data.splits import Roles
 from shiftgauge.errors import UserError
 from shiftgauge.measures.case import Sample
-from shiftgauge.measures.cases import Cases, divide
-from shiftgauge.measures.outputs import outputs
+from shiftgauge.measures.case_building import Cases, divide
+from shiftgauge.measures.forward_pass import outputs
 
 pytestmark = pytest.mark.xdist_group("contract")
 each_family = pytest.mark.parametrize("family", REGISTRY.families.values(), ids=lambda f: f.name)

@@ -138,7 +138,7 @@ def estimate(args: Arguments) -> None:
 
 
 def check(args: Arguments) -> int:
-    from shiftgauge.api.checking import check
+    from shiftgauge.api.domainbed_check import check
 
     accuracies, found = check(args.run_dir, args.data_dir, args.device), []
     print(f"{'':14}{'logged':10}recomputed")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shiftgauge.errors import Missing
-from shiftgauge.models import checkpoint, domainbed
+from shiftgauge.models import checkpoint, domainbed_weights
 from shiftgauge.models.networks import Network, initial
 from shiftgauge.models.state import is_safetensors
 
@@ -27,7 +27,7 @@ def load(path: Path) -> Saved:
     """This project's checkpoint, DomainBed's `model.pkl`, or a run folder that holds one."""
     path = path / "model.pkl" if path.is_dir() else path
     if not is_safetensors(path):
-        network, algorithm = domainbed.load(path)
+        network, algorithm = domainbed_weights.load(path)
         return Saved(network, _not_saved, raw=True, algorithm=algorithm)
     network, about = checkpoint.load(path)
 

@@ -49,7 +49,7 @@ def forward_shard(plan: Plan, key: str) -> None:
             if {_made_from(path) for path in paths.values()} != {record["checksum"]}:
                 found: dict[str, dict[str, np.ndarray]] = {kind: {} for kind in KINDS}
                 if not record["unusable"]:
-                    from shiftgauge.measures.outputs import outputs
+                    from shiftgauge.measures.forward_pass import outputs
 
                     found = outputs(inputs.classifier(model, step), inputs.parts(model, record))
                 for kind, path in paths.items():

@@ -8,7 +8,7 @@ import numpy as np
 from shiftgauge.data import cache, digits
 from shiftgauge.data.images import Part
 from shiftgauge.data.splits import Roles, roles
-from shiftgauge.measures.cases import Parts, divide
+from shiftgauge.measures.case_building import Parts, divide
 from shiftgauge.workflow.plan import Model, Plan, Shard
 
 if TYPE_CHECKING:

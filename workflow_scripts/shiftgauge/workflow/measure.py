@@ -15,7 +15,7 @@ from shiftgauge.errors import Missing, UserError
 from shiftgauge.files import atomic, digest, read_json, seed_of, write_json
 from shiftgauge.fingerprint import fingerprint
 from shiftgauge.measures.case import Case, Pool, absent
-from shiftgauge.measures.cases import Cases
+from shiftgauge.measures.case_building import Cases
 from shiftgauge.measures.evaluate import Result, all_missing, as_numbers, evaluate
 from shiftgauge.progress import progress
 from shiftgauge.workflow.forward import read_output

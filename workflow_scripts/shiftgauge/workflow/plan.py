@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from shiftgauge.analysis.layout import Experiment
 from shiftgauge.data.datasets import Dataset, Environment
-from shiftgauge.data.domainbed import Run
+from shiftgauge.data.domainbed_runs import Run
 from shiftgauge.files import digest, write_bytes
 from shiftgauge.measures.registry import Family
 from shiftgauge.models.architecture import Architecture

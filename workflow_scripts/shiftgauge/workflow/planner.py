@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from shiftgauge.analysis.layout import Experiment
-from shiftgauge.data import domainbed
+from shiftgauge.data import domainbed_runs
 from shiftgauge.data.catalogue import require_shared_class
 from shiftgauge.data.datasets import CLEAN, Dataset, Environment
 from shiftgauge.data.hashes import Hashes
@@ -32,7 +32,7 @@ Condition = tuple[str, ...]  # the held-out environments
 
 def forward_code() -> str:
     """Fingerprint of the code between a checkpoint and what a family is given."""
-    return fingerprint(PACKAGE / "measures/outputs.py", PACKAGE / "measures/cases.py")
+    return fingerprint(PACKAGE / "measures/forward_pass.py", PACKAGE / "measures/case_building.py")
 
 
 def _conditions(study: Study, dataset: Dataset, names: list[str]) -> list[Condition]:
@@ -125,7 +125,7 @@ def _adopted(
     """The usable runs of a DomainBed sweep. Notes the others in `planned.left_out`."""
     study, names = planned.study, list(planned.environments)
     assert study.domainbed
-    runs, planned.left_out = domainbed.sweep(
+    runs, planned.left_out = domainbed_runs.sweep(
         expanded(study.domainbed), study.dataset, study.algorithms
     )
     found: dict[Condition, dict[str, Model]] = {}
@@ -220,7 +220,7 @@ def make_plan(raw: dict[str, Any], cluster: bool = False) -> Plan:
         store=Store(expanded(config.store)),
         results=expanded(config.results) / config.study,
         experiment=experiment,
-        example=fingerprint(PACKAGE / "measures/example.py") if experiment == "domains" else "",
+        example=fingerprint(PACKAGE / "measures/toy_domains.py") if experiment == "domains" else "",
         forward_code=forward_code(),
         studies={},
         shards={},

@@ -67,7 +67,7 @@ def prune(graph: Graph, key: str) -> None:
 
 
 def example(graph: Graph, key: str) -> None:
-    from shiftgauge.measures.example import example
+    from shiftgauge.measures.toy_domains import example
 
     write_json(graph.store.example(key), example())
 

@@ -67,7 +67,7 @@ def _train(inputs: Inputs) -> None:
 
 def _adopt(inputs: Inputs, model: Model) -> dict[str, Any]:
     """Check a DomainBed run against its log, once."""
-    from shiftgauge.measures.replay import Replay
+    from shiftgauge.measures.domainbed_replay import Replay
 
     assert model.run
     path = inputs.store.model(model.id) / "adopted.json"

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shiftgauge.measures.calibration import below_threshold
 from shiftgauge.measures.estimator.probabilities import (
     Calibration,
     Zeros,
@@ -13,6 +12,7 @@ from shiftgauge.measures.estimator.probabilities import (
     reweighted,
     weights_for,
 )
+from shiftgauge.measures.helpers.calibration import below_threshold
 
 CORRECTION_ROWS = 20  # a correction learnt from this many source rows counts by half
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from shiftgauge.errors import Missing
-from shiftgauge.measures.calibration import scaled
 from shiftgauge.measures.case import Case, Pool, Sample, Values
+from shiftgauge.measures.helpers.calibration import scaled
 
 MEASURES = ["agreement", "ensemble_disagreement", "aline"]
 ESTIMATES = ["agreement", "ensemble_disagreement", "aline"]

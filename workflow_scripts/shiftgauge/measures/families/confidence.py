@@ -4,8 +4,8 @@
 source validation is its error. `doc` adds the drop in temperature-scaled confidence to that error.
 """
 
-from shiftgauge.measures.calibration import difference_of_confidences, thresholded
 from shiftgauge.measures.case import Case, Values
+from shiftgauge.measures.helpers.calibration import difference_of_confidences, thresholded
 
 MEASURES = ["confidence", "atc", "atc_entropy", "doc"]
 ESTIMATES = ["atc", "atc_entropy", "doc"]

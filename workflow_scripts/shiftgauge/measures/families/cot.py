@@ -1,8 +1,8 @@
 """Confidence optimal transport: the least mean of 1 − p_y over labellings with the source prior."""
 
-from shiftgauge.measures.calibration import scaled
 from shiftgauge.measures.case import Case, Values
-from shiftgauge.measures.transport import least_cost
+from shiftgauge.measures.helpers.calibration import scaled
+from shiftgauge.measures.helpers.transport import least_cost
 
 MEASURES = ["cot"]
 ESTIMATES = ["cot"]

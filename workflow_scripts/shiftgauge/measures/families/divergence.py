@@ -1,7 +1,7 @@
 """The H- and HΔH-divergences between source and target features, with linear heads."""
 
 from shiftgauge.measures.case import Case, Values
-from shiftgauge.measures.divergences import divergences
+from shiftgauge.measures.helpers.divergences import divergences
 
 MEASURES = [
     "h_div",

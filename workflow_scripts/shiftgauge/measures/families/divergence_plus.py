@@ -1,7 +1,7 @@
 """The H- and HΔH-divergences with MLP heads of widths D/2, D/4 and D/4."""
 
 from shiftgauge.measures.case import Case, Values
-from shiftgauge.measures.divergences import divergences
+from shiftgauge.measures.helpers.divergences import divergences
 
 MEASURES = [
     "h_div_plus",

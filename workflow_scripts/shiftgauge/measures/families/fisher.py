@@ -17,7 +17,7 @@ from torch.func import functional_call, jacrev, vmap
 from shiftgauge.errors import Missing
 from shiftgauge.measures.case import Case, Sample, Values
 from shiftgauge.measures.classifier import Classifier
-from shiftgauge.measures.contrast import ratio
+from shiftgauge.measures.helpers.contrast import ratio
 
 MEASURES = ["fisher_eigval_ratio", "fisher_eigval_diff", "fisher_align"]
 NEEDS = ["model"]

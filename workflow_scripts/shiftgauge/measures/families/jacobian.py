@@ -5,7 +5,7 @@ import torch
 
 from shiftgauge.measures.case import Case, Sample, Values
 from shiftgauge.measures.classifier import Classifier
-from shiftgauge.measures.contrast import contrasts
+from shiftgauge.measures.helpers.contrast import contrasts
 
 MEASURES = ["jacobian", "jacobian_ratio", "jacobian_diff", "jacobian_log_ratio"]
 NEEDS = ["model"]

@@ -6,7 +6,7 @@ import torch
 from shiftgauge.errors import Missing
 from shiftgauge.measures.case import Case, Sample, Values
 from shiftgauge.measures.classifier import Classifier
-from shiftgauge.measures.contrast import contrasts
+from shiftgauge.measures.helpers.contrast import contrasts
 
 MEASURES = ["mixup", "mixup_ratio", "mixup_diff", "mixup_log_ratio"]
 NEEDS = ["model"]

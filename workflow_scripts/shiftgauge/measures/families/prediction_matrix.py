@@ -6,8 +6,8 @@ diagonal matrix of the source's class prior.
 
 import numpy as np
 
-from shiftgauge.measures.calibration import scaled
 from shiftgauge.measures.case import Case, Values
+from shiftgauge.measures.helpers.calibration import scaled
 
 MEASURES = ["nuclear_norm", "softmax_corr"]
 NEEDS = ["logits"]

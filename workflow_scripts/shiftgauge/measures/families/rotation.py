@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from shiftgauge.errors import Missing
-from shiftgauge.measures import heads
 from shiftgauge.measures.case import Case, Sample, Values
 from shiftgauge.measures.classifier import Classifier
+from shiftgauge.measures.helpers import heads
 
 MEASURES = ["rotation"]
 NEEDS = ["model"]

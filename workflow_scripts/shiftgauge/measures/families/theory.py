@@ -1,8 +1,8 @@
 """λ, the least source plus target error of one linear head, and the bounds that it completes."""
 
 from shiftgauge.measures.case import Case, Values
-from shiftgauge.measures.divergences import joint_error, pooled_and_each, with_mean
-from shiftgauge.measures.heads import two_samples
+from shiftgauge.measures.helpers.divergences import joint_error, pooled_and_each, with_mean
+from shiftgauge.measures.helpers.heads import two_samples
 
 MEASURES = ["lambda", "lambda_ms", "bound_h", "bound_hdh", "bound_hdh_ms"]
 NEEDS = ["features", "device", "target_labels"]

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from shiftgauge.measures import heads
-from shiftgauge.measures.divergences import h_divergence, joint_error, told_apart
+from shiftgauge.measures.helpers import heads
+from shiftgauge.measures.helpers.divergences import h_divergence, joint_error, told_apart
 
 SIZE, SHOWN = 500, 80
 

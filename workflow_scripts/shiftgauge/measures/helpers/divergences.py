@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from shiftgauge.measures import heads
 from shiftgauge.measures.case import Case, Labelled
-from shiftgauge.measures.heads import Rows
+from shiftgauge.measures.helpers import heads
+from shiftgauge.measures.helpers.heads import Rows
 
 
 def pooled_and_each(source: Labelled, folds: int) -> list[Labelled]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from shiftgauge.data.domainbed import Run
+from shiftgauge.data.domainbed_runs import Run
 from shiftgauge.data.images import Part
 from shiftgauge.measures.classifier import Classifier, full_precision
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from shiftgauge.data.domainbed import PREDICTS_WITH, refuse_unsupported
+from shiftgauge.data.domainbed_runs import PREDICTS_WITH, refuse_unsupported
 from shiftgauge.errors import UserError
 from shiftgauge.models.architecture import Architecture
 from shiftgauge.models.networks import Network, initial

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from shiftgauge.measures.cases import Parts
+from shiftgauge.measures.case_building import Parts
 from shiftgauge.measures.classifier import Classifier, full_precision
 
 

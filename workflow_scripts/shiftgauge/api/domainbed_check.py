@@ -7,11 +7,11 @@ from shiftgauge.api.runners import Options
 from shiftgauge.api.runners.modules import ModuleRunner
 from shiftgauge.data import digits
 from shiftgauge.data.datasets import Dataset, Environment
-from shiftgauge.data.domainbed import FOLDERS, Run
+from shiftgauge.data.domainbed_runs import FOLDERS, Run
 from shiftgauge.data.hashes import Hashes
 from shiftgauge.data.images import Images, Part
 from shiftgauge.errors import UserError
-from shiftgauge.measures.replay import Accuracy, Replay
+from shiftgauge.measures.domainbed_replay import Accuracy, Replay
 
 
 def check(folder: Path, data_dir: Path, device: str | None = None) -> Iterator[Accuracy]:
