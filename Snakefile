@@ -1,7 +1,5 @@
 # shiftgauge: data → training → measures → tables and figures. See README.md.
 
-from pathlib import Path
-
 from shiftgauge.workflow.launch import config_paths
 
 for path in config_paths(workflow):  # the defaults, then your own config.yaml or config.yml
@@ -19,5 +17,4 @@ include: "rules/results.smk"
 rule all:
     default_target: True
     input:
-        RESULTS / "report.html",
-        graph.pruned(),
+        launch.result("report.html"),

@@ -10,8 +10,8 @@ measure_files: [] # your own measures: see docs/adding-a-measure.md
 studies:
   # Minutes on a laptop, with no download.
   quick:
-    reduced: 5,000 digits, an eighth of the network's width, 700 steps, 3 conditions of 12 models
     dataset: RotatedMNIST-5k
+    protocol: rotated-mnist
     conditions: [[0, 15], [45], [30, 75]]
     trials: 12
     network: {width: 8}
@@ -50,7 +50,6 @@ studies:
   # The same on all of MNIST, sized for 2 cores. A fifth of the steps, at five times the rate.
   rotated-mnist-small:
     extends: quick
-    reduced: a quarter of the network's width, 1,000 steps, batches under 23, 7 conditions of 30 models
     dataset: RotatedMNIST
     conditions: [[0], [45], [0, 15], [15, 60], [30, 45], [45, 75], [0, 75]]
     trials: 30
@@ -70,14 +69,12 @@ studies:
   # Two checks of why that study's ρ differs from the paper's: longer training, and the full network.
   rotated-mnist-long:
     extends: rotated-mnist-small
-    reduced: a quarter of the network's width, batches under 23, 7 conditions of 13 models
     trials: 13
     training: {steps: 5000}
     measures: [entropy, jacobian, fisher]
 
   rotated-mnist-wide:
     extends: rotated-mnist-long
-    reduced: batches under 12, 1 condition of 12 models
     conditions: [[0, 15]]
     trials: 12
     shard_size: 6
@@ -113,7 +110,7 @@ studies:
   # All of PACS, in about half an hour on 2 cores.
   pacs-small:
     extends: pacs
-    reduced: ResNet-18 at 64 px, 150 steps, batches under 16, 5 conditions of 10 models
+    protocol: pacs
     image_size: 64
     conditions: [[art_painting], [sketch], [art_painting, cartoon], [cartoon, photo], [photo, sketch]]
     trials: 10
@@ -139,8 +136,8 @@ studies:
 
   # The Projection Norm experiment, offline: each model against 50 corrupted test sets.
   projnorm-quick:
-    reduced: 5,000 digits and a small network trained from scratch, 200 steps of ProjNorm training
     dataset: CorruptedMNIST-5k
+    protocol: projnorm-cifar10
     trials: 4 # `agreement` needs other models
     network: {width: 8}
     training: {steps: 1500, learning_rate: 0.01, batch_size: 64, schedule: cosine, precision: float32}

@@ -29,6 +29,7 @@ from shiftgauge.training.recipe import Recipe
 from shiftgauge.training.trainer import Run, TrainingData
 from shiftgauge.workflow import stages
 from shiftgauge.workflow.bundle import read_config
+from shiftgauge.workflow.forcing import Forced
 from shiftgauge.workflow.graph import Graph
 from shiftgauge.workflow.planner import make_plan
 from timing import SHIFTGAUGE, best, command, digit_arrays, row, show
@@ -43,15 +44,14 @@ def study(*overrides: str) -> None:
         fixed = [f"store={store}", f"results={store}", "control=false", "noise={models: 0}"]
         plan = make_plan(read_config([], [*fixed, "trials=1", *overrides]))
         graph = Graph(plan)
-        for stage, keys in stages.jobs(graph).items():
+        for stage, jobs in graph.jobs.items():
             named = (
-                (plan.measuring[k].family if k in plan.measuring else stage.__name__, k)
-                for k in keys
+                (j.name.split("/")[2] if stage == "measure" else stage, j) for j in jobs.values()
             )
             for name, group in itertools.groupby(named, lambda pair: pair[0]):
                 with row(name):
-                    for _, key in group:
-                        stage(graph, key)
+                    for _, job in group:
+                        stages.run_job(graph, job, Forced())
 
 
 def families(args: argparse.Namespace) -> None:

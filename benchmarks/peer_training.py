@@ -27,8 +27,9 @@ def our_job(dataset: Dataset, network: str, recipes: list[Recipe], together: Any
     import torch._dynamo  # noqa: F401
 
     device, parts = set_up(DEVICE, 1), []
-    for name in dataset.names()[1:]:
-        images, labels, classes = Environment(name=name, dataset=dataset, size=224).open(Hashes())
+    for name in dataset.reader.names()[1:]:
+        environment = Environment(name=name, dataset=dataset, size=224)
+        images, labels, classes, _ = dataset.reader.open(environment, Hashes())
         parts.append(Part(Images.of(pixels := images[np.arange(len(labels))]), labels))
     shape = {"channels": pixels.shape[1], "image_size": pixels.shape[2]}
     architecture = Architecture(name=network, classes=classes, **shape)

@@ -1,28 +1,31 @@
-# The plan, and what every rule shares.
+# The plan, and what all rules share. Most outputs only mark a job as done: the work itself is
+# kept in the store, where Snakemake never deletes it.
+
+from pathlib import Path
 
 from shiftgauge.analysis import layout
 from shiftgauge.workflow.launch import Launch
 
 launch = Launch(workflow, config)
-plan, graph, store = launch.plan, launch.graph, launch.plan.store
-RESULTS = plan.results
-LOGS = Path("logs")
-ENVIRONMENT = Path(workflow.basedir, "envs", "shiftgauge.yaml")
+launch.show_progress()
+EXPERIMENT = launch.plan.experiment
+ENVIRONMENT = "../envs/shiftgauge.yaml"
 
 
-def job(stage, key="{wildcards.key:q}"):
-    """The command of a stage. `python -m shiftgauge.workflow` runs the same without Snakemake."""
-    return f"{launch.command} {stage} {key} 2>&1 | tee {{log:q}}"
-
-
-def asks(stage, resource):
-    """What a job asks of the scheduler. Memory and time grow with each attempt."""
-    return lambda wildcards, attempt: graph.resources(stage, wildcards.key, attempt)[resource]
+def published(name):
+    """A file of the results folder. It stays until its successor is whole, and may be in --report."""
+    file, path = update(launch.result(name)), Path(name)
+    if path.suffix == ".csv":
+        return report(file, category="Tables", labels={"table": path.stem})
+    if path.suffix == ".png":
+        return report(file, "caption.rst", category="Figures", labels={"figure": path.stem})
+    return report(file, category="Findings") if name == "report.html" else file
 
 
 wildcard_constraints:
-    key="[0-9a-f]{16}",
-    family=r"\w+",
+    dataset="[^/]+",
+    condition="[^/]+",
+    family="[^/]+",
 
 
 onstart:

@@ -2,38 +2,44 @@
 
 
 rule download:
+    input:
+        launch.inputs("download"),
     output:
-        touch(store.downloaded("{key}")),
+        launch.output("download"),
     log:
-        LOGS / "download/{key}.log",
+        launch.log("download"),
     localrule: True
     conda:
         ENVIRONMENT
     shell:
-        job("download")
+        launch.command("download")
 
 
 rule weights:
+    input:
+        launch.inputs("weights"),
     output:
-        store.weights("{key}"),
+        launch.output("weights"),
     log:
-        LOGS / "weights/{key}.log",
+        launch.log("weights"),
     localrule: True
     conda:
         ENVIRONMENT
     shell:
-        job("weights")
+        launch.command("weights")
 
 
 rule decode:
     input:
-        lambda wildcards: ancient(graph.decode_inputs(wildcards.key)),
+        launch.inputs("decode"),
     output:
-        store.environment("{key}"),
+        launch.output("decode"),
     log:
-        LOGS / "decode/{key}.log",
+        launch.log("decode"),
+    benchmark:
+        launch.log("decode", "tsv")
     localrule: True
     conda:
         ENVIRONMENT
     shell:
-        job("decode")
+        launch.command("decode")

@@ -3,55 +3,56 @@
 
 rule forward:
     input:
-        lambda wildcards: graph.forward_manifest(wildcards.key),
-        lambda wildcards: ancient(graph.forward_data(wildcards.key)),
+        launch.inputs("forward"),
     output:
-        store.forwarded("{key}", "logits"),
-        store.forwarded("{key}", "features"),
+        launch.output("forward"),
     log:
-        LOGS / "forward/{key}.log",
+        launch.log("forward"),
+    benchmark:
+        launch.log("forward", "tsv")
     priority: 1
     conda:
         ENVIRONMENT
-    threads: lambda wildcards: graph.resources("forward", wildcards.key, 1)["threads"]
+    threads: launch.asks("forward", "threads")
     resources:
-        gpu=asks("forward", "gpu"),
-        mem_mb=asks("forward", "mem_mb"),
-        runtime=asks("forward", "runtime"),
+        gpu=launch.asks("forward", "gpu"),
+        mem_mb=launch.asks("forward", "mem_mb"),
+        runtime=launch.asks("forward", "runtime"),
     shell:
-        job("forward")
+        launch.command("forward")
 
 
 rule measure:
     input:
-        lambda wildcards: graph.measure_inputs(wildcards.key),
-        lambda wildcards: ancient(graph.measure_data(wildcards.key)),
+        launch.inputs("measure"),
     output:
-        store.measured("{family}", "{key}"),
+        launch.output("measure"),
     log:
-        LOGS / "measure/{family}/{key}.log",
+        launch.log("measure"),
+    benchmark:
+        launch.log("measure", "tsv")
     priority: 2
     conda:
         ENVIRONMENT
-    threads: lambda wildcards: graph.resources("measure", wildcards.key, 1)["threads"]
+    threads: launch.asks("measure", "threads")
     resources:
-        gpu=asks("measure", "gpu"),
-        mem_mb=asks("measure", "mem_mb"),
-        runtime=asks("measure", "runtime"),
+        gpu=launch.asks("measure", "gpu"),
+        mem_mb=launch.asks("measure", "mem_mb"),
+        runtime=launch.asks("measure", "runtime"),
     shell:
-        job("measure")
+        launch.command("measure")
 
 
 rule prune:
     input:
-        lambda wildcards: graph.prune_inputs(wildcards.key),
+        launch.inputs("prune"),
     output:
-        touch(store.pruned("{key}")),
+        launch.output("prune"),
     log:
-        LOGS / "prune/{key}.log",
+        launch.log("prune"),
     priority: 3
     localrule: True
     conda:
         ENVIRONMENT
     shell:
-        job("prune")
+        launch.command("prune")

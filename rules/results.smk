@@ -1,77 +1,80 @@
-# From the store to results/<study>/.
+# The results are made in the store. Only then do they replace results/<study>/, as a whole.
 
 
 rule example:
     output:
-        store.example("{key}"),
+        launch.output("example"),
     log:
-        LOGS / "example/{key}.log",
+        launch.log("example"),
     localrule: True
     conda:
         ENVIRONMENT
     shell:
-        job("example")
+        launch.command("example")
 
 
 rule gather:
     input:
-        graph.gather_inputs(),
-        lambda wildcards: graph.if_stale("gather"),
+        launch.inputs("gather"),
     output:
-        [RESULTS / name for name in layout.GATHERED],
+        launch.staged(layout.GATHERED),
     log:
-        LOGS / "gather" / f"{plan.name}.log",
+        launch.log("gather"),
+    benchmark:
+        launch.log("gather", "tsv")
     localrule: True
     conda:
         ENVIRONMENT
     shell:
-        job("gather", key="")
+        launch.command("gather")
 
 
 rule tables:
     input:
-        rules.gather.output,
-        lambda wildcards: graph.if_stale("tables"),
+        launch.inputs("tables"),
     output:
-        [
-            report(RESULTS / f"tables/{name}.csv", category="Tables", labels={"table": name})
-            for name in layout.tables(plan.experiment)
-        ],
-        expand(
-            RESULTS / "tables/{name}.{end}", name=layout.tables(plan.experiment), end=["md", "tex"]
-        ),
-        RESULTS / layout.ALL_TABLES,
+        launch.output("tables"),
+        launch.staged(layout.table_files(EXPERIMENT)),
     log:
-        LOGS / "tables" / f"{plan.name}.log",
+        launch.log("tables"),
+    benchmark:
+        launch.log("tables", "tsv")
     localrule: True
     conda:
         ENVIRONMENT
     shell:
-        job("tables", key="")
+        launch.command("tables")
 
 
 rule figures:
     input:
-        rules.tables.output,
-        lambda wildcards: graph.if_stale("figures"),
+        launch.inputs("figures"),
     output:
-        [
-            report(
-                RESULTS / f"figures/{name}.png",
-                caption="caption.rst",
-                category="Figures",
-                labels={"figure": name},
-            )
-            for name in layout.figures(plan.experiment)
-        ],
-        expand(RESULTS / "figures/{name}.pdf", name=layout.figures(plan.experiment)),
-        report(RESULTS / "report.html", category="Findings"),
+        launch.output("figures"),
+        launch.staged(layout.figure_files(EXPERIMENT)),
     log:
-        LOGS / "figures" / f"{plan.name}.log",
+        launch.log("figures"),
+    benchmark:
+        launch.log("figures", "tsv")
+    localrule: True
+    conda:
+        ENVIRONMENT
+    shell:
+        launch.command("figures")
+
+
+rule publish:
+    input:
+        launch.inputs("publish"),
+        launch.staged(layout.files(EXPERIMENT)),
+    output:
+        [published(name) for name in layout.files(EXPERIMENT)],
+    log:
+        launch.log("publish"),
     localrule: True
     conda:
         ENVIRONMENT
     params:
         label=launch.caption,
     shell:
-        job("figures", key="")
+        launch.command("publish")

@@ -1,20 +1,22 @@
-# Checkpoints are not declared outputs, so Snakemake never deletes one. A manifest stands in.
+# A job trains the models of one shard that the store lacks.
 
 
 rule train:
     input:
-        lambda wildcards: ancient(graph.train_inputs(wildcards.key)),
+        launch.inputs("train"),
     output:
-        store.trained("{key}"),
+        launch.output("train"),
     log:
-        LOGS / "train/{key}.log",
-    priority: 0 if graph.pruning else 4  # the longest jobs first, unless disk space is short
+        launch.log("train"),
+    benchmark:
+        launch.log("train", "tsv")
+    priority: 0 if launch.graph.jobs["prune"] else 4  # the longest jobs first, unless disk is short
     conda:
         ENVIRONMENT
-    threads: lambda wildcards: graph.resources("train", wildcards.key, 1)["threads"]
+    threads: launch.asks("train", "threads")
     resources:
-        gpu=asks("train", "gpu"),
-        mem_mb=asks("train", "mem_mb"),
-        runtime=asks("train", "runtime"),
+        gpu=launch.asks("train", "gpu"),
+        mem_mb=launch.asks("train", "mem_mb"),
+        runtime=launch.asks("train", "runtime"),
     shell:
-        job("train")
+        launch.command("train")

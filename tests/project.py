@@ -35,7 +35,7 @@ TINY = {
     "device": "cpu",
     "memory_mb": 1000,
 }
-VALUES = "results/tiny/measures.parquet"
+PRESENTING = {"gather", "tables", "figures", "publish", "all"}
 
 
 def write_images(root, environments=("one", "two", "three"), classes=("dark", "light"), count=12):
@@ -97,19 +97,30 @@ class Project:
 
     def run(self, *arguments, status=0):
         """Gives how many jobs of each rule ran; measure jobs are counted by family."""
+        logs = set(self.folder.glob(".snakemake/log/*"))
         process = self.start(*arguments)
         self.output = process.communicate(timeout=600)[0]
         assert process.returncode == status, self.output[-6000:]
-        rules = [
-            r for r in re.findall(r"^(?:local)?rule (\w+):", self.output, re.M) if r != "measure"
-        ]
-        families = re.findall(r"output: store/jobs/measure/(\w+)/", self.output)
-        return Counter(rules + families)
+        new = set(self.folder.glob(".snakemake/log/*")) - logs
+        self.log = min(new).read_text() if new else self.output
+        rules = re.findall(r"^(?:local)?rule (\w+):", self.log, re.M)
+        families = re.findall(r"^ +wildcards: .*family=(\w+)", self.log, re.M)
+        return Counter([rule for rule in rules if not rule.endswith("measure")] + families)
 
     def costly(self, *arguments):
         """The jobs that would run, apart from gathering and presenting results."""
-        jobs = self.run("--dry-run", *arguments)
-        return jobs.keys() - {"gather", "tables", "figures", "all"}
+        return self.run("--dry-run", *arguments).keys() - PRESENTING
+
+    def job_logs(self, stage):
+        return "".join(path.read_text() for path in self.folder.glob(f"logs/{stage}/**/*.log"))
+
+    def made(self, *arguments):
+        """Run, and give what was computed: how many checkpoints and logits, and which families."""
+        patterns = "step-*", "logits-*", "values/*"
+        before = [self.files(pattern).items() for pattern in patterns]
+        self.run(*arguments)
+        new = [self.files(p).items() - old for p, old in zip(patterns, before, strict=True)]
+        return len(new[0]), len(new[1]), {path.name.split("-")[0] for path, _ in new[2]}
 
     def table(self, name="measures"):
         return pd.read_parquet(self.folder / f"results/tiny/{name}.parquet")

@@ -126,7 +126,7 @@ def test_the_reservoir_is_uniform_over_a_sorted_stream():
     reservoir = Reservoir(500, 0)
     for rows in np.arange(5000).reshape(50, 100):
         reservoir.add(100, {"rows": rows})
-    order, columns = reservoir.finish()
+    order, columns = reservoir.finish(reservoir.seen)
     kept = columns["rows"]
     assert np.array_equal(order[:500], kept) and np.array_equal(np.sort(order), np.arange(5000))
     assert np.histogram(kept, 5)[0] == pytest.approx([100] * 5, abs=30)

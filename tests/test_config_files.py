@@ -89,7 +89,7 @@ def test_a_label_stays_text_in_snakemakes_report(tmp_path):
     launch = object.__new__(Launch)
     launch.plan = plan_of(tmp_path, **tiny(reduced=LABEL))
     (shown,) = re.findall("<p>(.*)</p>", publish_parts(launch.caption({}), writer="html")["body"])
-    assert "<" not in shown and html.unescape(shown) == f"Reduced study: {LABEL}."
+    assert "<" not in shown and html.unescape(shown).endswith(f", {LABEL}.")
 
 
 def test_a_tilde_is_the_home_folder_only_where_a_shell_would_say_so(tmp_path, monkeypatch):

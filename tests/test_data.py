@@ -17,7 +17,7 @@ from shiftgauge.data.hashes import Hashes
 from shiftgauge.data.images import Images
 from shiftgauge.errors import UserError
 from shiftgauge.workflow import stages
-from shiftgauge.workflow.inputs import Inputs
+from shiftgauge.workflow.graph import Graph
 
 
 def write_mnist(folder, zipped=False):
@@ -51,7 +51,7 @@ def test_no_original_digit_serves_in_two_roles(tmp_path, monkeypatch, dataset):
     (shard,), training = plan.shards.values(), []
     for model in shard.models:
         roles = {}
-        for key, (part, _) in Inputs(plan, shard).parts(model, {}).items():
+        for key, (part, _) in Graph(plan).origins["tiny"].parts(shard, model, {}).items():
             roles.setdefault(key.split("/")[0], set()).update(
                 x.tobytes() for x in part.images.read()
             )
@@ -151,9 +151,9 @@ def opened(root):
     dataset = Dataset(path=root)
     each = [
         Environment(name=name, dataset=dataset, size=16).identified(Hashes())
-        for name in dataset.names()
+        for name in dataset.reader.names()
     ]
-    return {e.name: (e.key, *e.open(Hashes())[1:]) for e in each}
+    return {e.name: (e.key, *dataset.reader.open(e, Hashes())[:3][1:]) for e in each}
 
 
 def keys(root):

@@ -16,7 +16,7 @@ from PIL import Image
 from torch import nn
 
 from cases import saved_network
-from project import plan_of, tiny, write_images
+from project import Project, plan_of, tiny, write_images
 from shiftgauge import cli
 from shiftgauge.data import digits
 from shiftgauge.errors import UserError
@@ -172,6 +172,21 @@ def test_a_sweep_is_measured_without_training(tmp_path, data):
     config = tiny(dataset="RotatedMNIST", domainbed=sweep, conditions=[], algorithms="IRM")
     (shard,) = plan_of(tmp_path, **config).shards.values()
     assert [model.id for model in shard.models] == [models["model_id"][1]]
+
+
+def test_a_run_that_was_found_unusable_is_looked_at_again(tmp_path, data):
+    logged = digit_run(tmp_path / "sweep/a", data)
+    log, name = tmp_path / "sweep/a/results.jsonl", "env2_out_acc"
+    right = log.read_text()
+    log.write_text(right.replace(f'"{name}": {logged[name]}', f'"{name}": 0.01'))
+    config = {"dataset": "RotatedMNIST", "domainbed": "sweep", "conditions": []}
+    project = Project(tmp_path, tiny(**config, measures=["entropy"]))
+    project.run()
+    assert project.table()["reason"].str.contains("does not reproduce").all()
+    log.write_text(right)
+    project.run()
+    error = project.table().set_index("measure")["value"]["target_error"]
+    assert error == pytest.approx(1 - logged["env2_in_acc"])
 
 
 @pytest.mark.parametrize(

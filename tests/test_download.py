@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from project import VALUES, Project, photos, write_images
+from project import Project, photos, write_images
 from shiftgauge.data.datasets import Dataset
 from shiftgauge.data.download import download
 from shiftgauge.errors import UserError
@@ -115,7 +115,7 @@ def test_a_study_downloads_once_and_notices_later_edits(tmp_path, serve, archive
     config = photos(trials=1, measures=["entropy"])
     config["datasets"]["photos"] |= described([serve("dead"), serve("mirror", archive)], archive)
     project = Project(tmp_path / "work", config)
-    assert project.run(VALUES)["download"] == 1
-    assert not project.run(VALUES)
+    assert project.run()["download"] == 1
+    assert not project.run()
     (project.folder / "data/photos/kfold/two/dark/0.png").unlink()
     assert {"decode", "train"} <= project.costly() and "download" not in project.costly()

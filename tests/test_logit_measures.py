@@ -46,6 +46,15 @@ def test_temperature_recovers_the_one_that_made_the_labels():
     assert calibration.temperature(labelled([[3, 0], [0, 1]], [1, 0])) == pytest.approx(100)
 
 
+@pytest.mark.parametrize(
+    ("gap", "expected"),
+    [(0, 1), (1e-4, 0.01), (0.1, 0.1 / np.log(3)), (50, 50 / np.log(3)), (1e4, 100)],
+)
+def test_temperature_makes_confidence_equal_accuracy_within_its_limits(gap, expected):
+    three_of_four_right = labelled([[gap, 0]] * 4, [0, 0, 0, 1])
+    assert calibration.temperature(three_of_four_right) == pytest.approx(expected, rel=1e-8)
+
+
 @seeds
 def test_confidence_family(seed):
     case = random_case(seed)

@@ -83,28 +83,47 @@ def test_projnorm_trains_in_the_studys_precision(tmp_path, precision, given, exp
     assert (settings["bfloat16"], settings["steps"]) == (expected, 80)
 
 
-def test_shrinking_a_study_labels_it_as_reduced(tmp_path):
-    assert (
-        plan_of(tmp_path, study="rotated-mnist", trials=1).label
-        == "Reduced study: overridden with trials=1."
-    )
+@pytest.mark.parametrize(
+    ("config", "start", "words"),
+    [
+        ({"study": "pacs"}, "Study: PACS", "resnet50.tv_in1k at 224 px, 5,000 steps, 3,000 models"),
+        ({"study": "pacs", "trials": 200}, "Study:", "6,000 models in 10 conditions"),
+        ({"study": "pacs", "trials": 1}, "Reduced study:", "30 models"),
+        ({"study": "pacs", "image_size": 64}, "Reduced study:", "at 64 px"),
+        ({"study": "pacs", "settings": {"fisher": {"samples": 5}}}, "Reduced", "smaller settings"),
+        ({"study": "pacs", "studies": {"pacs": {"training": {"steps": 9}}}}, "Reduced", "9 steps"),
+        ({"study": "pacs", "reduced": "no augmenting"}, "Reduced study:", "no augmenting."),
+        ({"learning_rate": 0.1}, "Reduced study: RotatedMNIST-5k", "learning rate 0.1,"),
+        ({"measures": "mmd"}, "Reduced study:", "4 of 62 measures"),
+    ],
+)
+def test_the_caption_comes_from_the_settings(tmp_path, config, start, words):
+    label = plan_of(tmp_path, **config).label
+    assert label.startswith(start) and words in label
+
+
+def test_a_study_does_not_inherit_a_caption(tmp_path):
+    studies = {
+        "small": {"extends": "pacs-small", "reduced": "a ResNet"},
+        "vit": {"extends": "small", "network": {"name": "vit_tiny_patch16_224"}},
+    }
+    label = plan_of(tmp_path, study="vit", studies=studies).label
+    assert label.startswith("Reduced study: PACS, vit_tiny_patch16_224 at 64 px, 150 steps")
+    assert "resnet" not in label.lower()
 
 
 def test_more_trials_change_the_jobs_of_pool_measures_only(tmp_path):
     few, many = (
-        plan_of(tmp_path, **tiny(measures=[], shard_size=2), trials=n).measuring for n in (2, 4)
+        plan_of(tmp_path, **tiny(measures=[], shard_size=2), trials=n).family_jobs for n in (4, 6)
     )
     assert {few[key].family for key in few.keys() - many.keys()} == {"agreement"}
 
 
 def test_only_jobs_that_use_a_device_ask_for_a_gpu_and_retries_ask_for_more(tmp_path):
     graph = Graph(plan_of(tmp_path, **tiny(device="cuda")))
-    gpus = {
-        job.family: graph.resources("measure", key, 1)["gpu"]
-        for key, job in graph.plan.measuring.items()
-    }
-    assert [family for family, gpu in gpus.items() if gpu] == ["jacobian"]
-    assert graph.resources("train", *graph.training, 3) == {
+    jobs = graph.jobs["measure"].values()
+    assert [j.name.split("/")[2] for j in jobs if graph.resources(j, 1)["gpu"]] == ["jacobian"]
+    assert graph.resources(*graph.jobs["train"].values(), 3) == {
         "threads": 1,
         "gpu": 1,
         "mem_mb": 3000,
@@ -165,24 +184,12 @@ def test_list_and_the_docs_name_every_measure(capsys):
 
 def test_planning_analysis_and_figures_import_no_torch(tmp_path):
     code = (
-        "import sys, shiftgauge.cli, shiftgauge.figures.build, shiftgauge.workflow.gather\n"
+        "import sys, shiftgauge.cli, shiftgauge.figures.build, shiftgauge.workflow.jobs.gather\n"
         "from shiftgauge.workflow import bundle, planner\n"
         "planner.make_plan(bundle.read_config([], []))\n"
         "print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"False\n"
-
-
-def test_jobs_import_neither_torchs_compiler_nor_pandas(tmp_path):
-    few = {name: {"steps": 1} for name in ("projnorm", "divergence", "divergence_plus")}
-    plan = plan_of(tmp_path, **tiny(measures=list(few), settings=few, trials=1), steps=1).save()
-    code = (
-        "import sys, pathlib, shiftgauge.workflow.stages as stages\n"
-        "for stage in 'decode', 'train', 'forward', 'measure':\n"
-        "    stages.run(pathlib.Path(sys.argv[1]), stage)\n"
-        "print(*{'torch', 'torch._dynamo', 'pandas'} & sys.modules.keys())"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code, plan]).endswith(b"\ntorch\n")
 
 
 def test_plan_shows_models_disk_and_time(tmp_path, monkeypatch, capsys):

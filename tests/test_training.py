@@ -17,9 +17,10 @@ from shiftgauge.models import checkpoint, loading, tensors
 from shiftgauge.models.architecture import Architecture
 from shiftgauge.models.networks import Network, initial
 from shiftgauge.training import trainer
-from shiftgauge.training.recipe import TRAINING_VERSION, Recipe
+from shiftgauge.training.recipe import Recipe
 from shiftgauge.training.sweep import Task, interleave
 from shiftgauge.training.trainer import Run, TrainingData
+from shiftgauge.versions import TRAINING_VERSION
 
 RESNET = Architecture(
     name="test_resnet", channels=3, image_size=32, classes=["a", "b"], dropout=0.3
@@ -72,6 +73,49 @@ def test_steps_match_plain_adam_in_float64():
     assert (flat(run.network) - flat(plain)).norm() < 0.01 * moved.norm()
 
 
+@pytest.mark.parametrize(
+    ("schedule", "warmup", "shares"),
+    [
+        ("constant", 0, [1, 1, 1, 1, 1]),
+        ("constant", 4, [0.25, 0.5, 0.75, 1, 1]),
+        ("cosine", 2, [0.5, 1, 1, 0.75, 0.25]),
+        ("cosine", 5, [0.2, 0.4, 0.6, 0.8, 1]),
+        ("cosine", 10, [0.1, 0.2, 0.3, 0.4, 0.5]),
+    ],
+)
+def test_adamw_and_warm_up_match_plain_torch_in_float64(schedule, warmup, shares):
+    part = digit_part()[:50]
+    recipe = Recipe(
+        steps=5,
+        learning_rate=0.001,
+        batch_size=16,
+        weight_decay=2,
+        optimizer="adamw",
+        schedule=schedule,
+        warmup=warmup,
+    )
+    run = Run(initial(ARCHITECTURE, 0), TrainingData([part], CPU), recipe, 0)
+    plain = initial(ARCHITECTURE, 0).double()
+    optimizer = torch.optim.AdamW(plain.parameters(), 0.001, weight_decay=2)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: [*shares, 0][step])
+    x, y = torch.tensor(part.images.read() / 255), torch.tensor(part.labels)
+    while not run.done:
+        run.step()
+        assert run.rate.item() == pytest.approx(scheduler.get_last_lr()[0])
+        optimizer.zero_grad()
+        F.cross_entropy(plain(x[run.rows]), y[run.rows]).backward()
+        optimizer.step()
+        scheduler.step()
+    moved = flat(plain) - flat(initial(ARCHITECTURE, 0))
+    assert (flat(run.network) - flat(plain)).norm() < 0.01 * moved.norm()
+
+
+def test_a_warm_up_enters_a_recipes_identity_only_when_there_is_one():
+    given = {"steps": 5, "learning_rate": 0.1, "batch_size": 4}
+    assert Recipe(**given, warmup=0).identity() == given
+    assert Recipe(**given, warmup=2).identity() == given | {"warmup": 2}
+
+
 @pytest.mark.parametrize("mode", ["frozen", "live"])
 def test_batch_norm_statistics_move_only_when_live(mode):
     network = train(
@@ -90,7 +134,14 @@ def task(folder, seed=0, steps=(7,), **more):
     )
 
 
-@pytest.mark.parametrize("more", [{}, {"optimizer": "sgd", "batch_norm": "live"}])
+@pytest.mark.parametrize(
+    "more",
+    [
+        {},
+        {"optimizer": "sgd", "batch_norm": "live"},
+        {"optimizer": "adamw", "weight_decay": 0.1, "warmup": 5},
+    ],
+)
 def test_a_resumed_run_ends_with_the_same_weights(tmp_path, more):
     list(task(tmp_path / "whole", **more).steps())
     for _ in zip(range(4), task(tmp_path / "cut", **more).steps(), strict=False):
@@ -102,6 +153,19 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, more):
         len({tensors.describe(tmp_path / name / "0-7")["checksum"] for name in ("whole", "cut")})
         == 1
     )
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "names"),
+    [("adam", ["exp_avg", "exp_avg_sq", "step"]), ("sgd", ["momentum_buffer"])],
+)
+def test_resume_files_keep_their_names(tmp_path, optimizer, names):
+    """If this fails, runs that an earlier version began cannot continue."""
+    run = task(tmp_path, optimizer=optimizer).run
+    count = len(list(run.network.parameters()))
+    expected = {f"{index}/{name}" for index in range(count) for name in names}
+    expected |= {f"network/{name}" for name in run.network.state_dict()}
+    assert run.state().keys() == expected | {"run/steps"}
 
 
 def test_interleaving_and_intermediate_checkpoints_change_no_weights(tmp_path):
@@ -197,7 +261,7 @@ def test_jobs_spread_over_gpus(tmp_path):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd"])
 def test_the_compiled_cuda_graph_trains_as_the_cpu_does(optimizer):
     recipe = Recipe(
         steps=12, learning_rate=0.002, batch_size=32, optimizer=optimizer, schedule="cosine"

@@ -3,3 +3,4 @@ rerun-triggers: mtime
 rerun-incomplete: true
 scheduler: greedy
 keep-going: true
+show-failed-logs: true

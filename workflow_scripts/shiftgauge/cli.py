@@ -158,9 +158,28 @@ def plan(args: Arguments) -> None:
     from shiftgauge.workflow.cost import summary
     from shiftgauge.workflow.planner import make_plan
 
-    planned = make_plan(read_config(args.configfile, args.config))
+    planned = make_plan(read_config(args.configfile, args.config), remember=True)
     _table(summary(planned))
     print(f"{planned.label}\nPlan: {planned.save()}".lstrip())
+
+
+def gc(args: Arguments) -> None:
+    from shiftgauge.workflow import garbage
+    from shiftgauge.workflow.bundle import read_config
+    from shiftgauge.workflow.config_files import expanded
+    from shiftgauge.workflow.store import Store
+
+    store = Store(expanded(read_config(args.configfile, args.config)["store"]))
+    rows = []
+    for kind, paths in garbage.garbage(store).items():
+        asked = args.checkpoints or kind != garbage.UNUSED_MODELS
+        fate = "deleted" if args.delete and asked else "--delete frees this" if asked else "kept"
+        fate += "" if asked else "; add --checkpoints to free this"
+        if paths:
+            rows.append((kind, f"{garbage.size_of(paths) / 1e6:,.1f} MB", fate))
+        if args.delete and asked:
+            garbage.delete(paths)
+    _table(rows or [(f"{store.root} holds nothing that its studies do not need.",)])
 
 
 def rebuild(args: Arguments) -> None:
@@ -182,8 +201,12 @@ def _parser() -> argparse.ArgumentParser:
 
     command("run", None, "run the workflow in this folder; takes Snakemake's arguments")
     planning = command("plan", plan, "show a study's models, disk space and rough time")
-    planning.add_argument("--config", nargs="+", default=[], metavar="KEY=VALUE")
-    planning.add_argument("--configfile", nargs="+", default=[], type=Path)
+    cleaning = command("gc", gc, "show what the store holds that no study needs")
+    cleaning.add_argument("--delete", action="store_true", help="free it, but for checkpoints")
+    cleaning.add_argument("--checkpoints", action="store_true", help="also models of no study")
+    for each in (planning, cleaning):
+        each.add_argument("--config", nargs="+", default=[], metavar="KEY=VALUE")
+        each.add_argument("--configfile", nargs="+", default=[], type=Path)
     rebuilding = command("rebuild", rebuild, "make tables, figures and report again from Parquet")
     rebuilding.add_argument("folder", type=Path, help="one study's results, or a folder of them")
     listing = command("list", list_measures, "list the measures")

@@ -1,7 +1,7 @@
-"""Fingerprints of code: they change with its meaning, not with comments, layout or file times."""
+"""Fingerprints of code. They follow its meaning, not its comments, layout or Python's version."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +9,8 @@ from shiftgauge.errors import UserError
 from shiftgauge.files import digest
 
 PACKAGE = Path(__file__).resolve().parent
+# Imports are followed into these. The rest of the package has versions instead: see versions.py.
+FAMILY_CODE = [PACKAGE / "measures" / name for name in ("families", "helpers", "estimator")]
 
 
 def parse(path: Path) -> ast.Module:
@@ -35,8 +37,20 @@ class _Meaning(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
+def outline(node: object) -> object:
+    """A syntax tree as plain lists. `ast.dump` and `ast.unparse` vary with Python's version."""
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if isinstance(node, ast.JoinedStr):  # some versions put empty pieces into f-strings
+        return ["f", [piece for piece in map(outline, node.values) if piece != "''"]]
+    if isinstance(node, ast.AST):  # newer versions add fields, which are empty in older code
+        fields = sorted(ast.iter_fields(node))
+        return [type(node).__name__, [[n, outline(v)] for n, v in fields if v not in (None, [])]]
+    return [*map(outline, node)] if isinstance(node, list) else node
+
+
 def _imports(tree: ast.AST, path: Path, root: Path | None) -> Iterator[Path]:
-    """The files in this package or under `root` that `tree` imports, at any depth in the file."""
+    """The files that `tree` may import, at any depth in it: under `root`, or in this package."""
     for node in ast.walk(tree):
         if not isinstance(node, ast.Import | ast.ImportFrom):
             continue
@@ -56,20 +70,23 @@ def _imports(tree: ast.AST, path: Path, root: Path | None) -> Iterator[Path]:
                 yield folder / "__init__.py"
 
 
+def _is_followed(file: Path) -> bool:
+    return (file.parent in FAMILY_CODE or not file.is_relative_to(PACKAGE)) and file.is_file()
+
+
 @cache
-def _read(path: Path, root: Path | None) -> tuple[str, frozenset[Path]]:
+def _read(path: Path, root: Path | None, form: Callable) -> tuple[str, list[Path]]:
     tree = _Meaning().visit(parse(path))
-    imported = frozenset(file for file in set(_imports(tree, path, root)) if file.is_file())
-    return digest(ast.unparse(tree)), imported
+    return digest(form(tree)), [*filter(_is_followed, set(_imports(tree, path, root)))]
 
 
-def fingerprint(*paths: Path) -> str:
-    """A digest of these files and of every local file they import, directly or not."""
+def fingerprint(*paths: Path, form: Callable = outline) -> str:
+    """A digest of these files and of the helpers that they import, directly or not."""
     seen: dict[Path, str] = {}
     waiting = [(path.resolve(), path.resolve().parent) for path in paths]
     while waiting:
         path, root = waiting.pop()
         if path not in seen:
-            seen[path], imported = _read(path, None if PACKAGE in path.parents else root)
+            seen[path], imported = _read(path, None if PACKAGE in path.parents else root, form)
             waiting += [(file, root) for file in imported]
     return digest(sorted(seen.values()))

@@ -21,3 +21,20 @@ def figures(experiment: Experiment) -> list[str]:
     if experiment == "shifts":
         return ["scatter", "linear_example"]
     return [f"fig{number}" for number in range(1, 7)]
+
+
+FINDINGS = "findings.txt"
+
+
+def table_files(experiment: Experiment) -> list[str]:
+    names = [f"tables/{name}.{end}" for name in tables(experiment) for end in ("csv", "md", "tex")]
+    return [*names, ALL_TABLES]
+
+
+def figure_files(experiment: Experiment) -> list[str]:
+    names = [f"figures/{name}.{end}" for name in figures(experiment) for end in ("png", "pdf")]
+    return [*names, "report.html", FINDINGS]
+
+
+def files(experiment: Experiment) -> list[str]:
+    return [*GATHERED, *table_files(experiment), *figure_files(experiment)]

@@ -26,9 +26,12 @@ def check(folder: Path, data_dir: Path, device: str | None = None) -> Iterator[A
     def environments(interpolation: str) -> list[Part]:
         if run.dataset == "RotatedMNIST":
             return run.rotated(digits.read_mnist(path), interpolation)
-        dataset = Dataset(path=path)
-        each = (Environment(name=n, dataset=dataset, size=224, raw=True) for n in dataset.names())
-        return [Part(Images.of(x), labels) for x, labels, _ in (e.open(Hashes()) for e in each)]
+        dataset, parts = Dataset(path=path), []
+        for name in dataset.reader.names():
+            environment = Environment(name=name, dataset=dataset, size=224, raw=True)
+            opened = dataset.reader.open(environment, Hashes())
+            parts.append(Part(Images.of(opened.images), opened.labels))
+        return parts
 
     model = ModuleRunner(folder, Options(device=device)).model
     return Replay(run, model, environments).accuracies()

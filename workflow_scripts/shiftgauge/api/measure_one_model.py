@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 
 from shiftgauge.api import data as model_data
-from shiftgauge.api.outputs import Checked, Outputs, Scores, checked
+from shiftgauge.api.outputs import Checked, Outputs, checked
 from shiftgauge.api.runners import Options, has_predict_proba, runner_for
 from shiftgauge.api.runners.reservoir import Reservoir
 from shiftgauge.api.saved import SavedReader
 from shiftgauge.api.tables import Columns
-from shiftgauge.data.images import Images
+from shiftgauge.data.images import Images, Part
 from shiftgauge.errors import UserError
-from shiftgauge.measures.case import Case, Labelled, Sample, absent
-from shiftgauge.measures.evaluate import Result, all_missing, as_numbers, evaluate
+from shiftgauge.measures.case import Case
+from shiftgauge.measures.case_building import Cases
+from shiftgauge.measures.evaluate import Result, all_missing, as_numbers, evaluate_together
 from shiftgauge.measures.registry import Family, Registry
 
+ROLES = ("validation/0", "sample/0", "training/0")  # of the source, the target and `training`
 STUDY_ONLY = {
     "pool": "needs a pool of models, which only a study has",
     "target_labels": "needs target labels, which only a study reads",
@@ -37,28 +39,30 @@ class Measures(dict[str, float]):
         self.reasons = {name: value for name, value in result.items() if isinstance(value, str)}
 
 
-def _sample(scores: Scores, reservoir: Reservoir, labels: np.ndarray | None = None) -> Any:
-    """The rows in random order, those that kept their inputs and features first."""
-    if not reservoir.seen:
-        reservoir.add(len(scores), {})
-    order, kept = reservoir.finish()
-    images = Images.of(kept["images"]) if "images" in kept else absent("model")
-    columns = scores.logits(order), kept.get("features", absent("features")), images
-    if labels is None:
-        return Sample(*columns)
-    return Labelled(*columns, labels=labels[order], environments=np.zeros(len(order), int))
-
-
 def _case(
     outputs: list[Outputs], kept: list[Reservoir], classes: Any, seed: int
 ) -> tuple[Case, Checked]:
     """Both lists hold the source, the target, and perhaps the training data."""
     found = checked(outputs[0], outputs[1:], classes)
-    source = validation = _sample(found.source, kept[0], found.labels)
+    labels = [found.labels, np.zeros(len(found.targets[0]), int)]  # the target's are never read
     if outputs[2:]:
-        labels = checked(outputs[2], [], classes or found.classes.names).labels
-        source = _sample(found.targets[1], kept[2], labels)
-    return Case(source, validation, _sample(found.targets[0], kept[1]), seed), found
+        labels.append(checked(outputs[2], [], classes or found.classes.names).labels)
+    parts: dict[str, Any] = {}
+    logits: dict[str, Any] = {}
+    features: dict[str, Any] = {}
+    sides = zip(ROLES, [found.source, *found.targets], labels, kept, strict=False)
+    for role, scores, own_labels, reservoir in sides:
+        order, columns = reservoir.finish(len(scores))  # the rows that kept their inputs come first
+        images = Images.of(columns.get("images", np.zeros(0)))
+        parts[role] = Part(images, own_labels[order]), len(images)
+        logits[role], features[role] = scores.logits(order), columns.get("features")
+    for table in (parts, logits, features):
+        table.setdefault("training/0", table["validation/0"])
+    has_features = all(each is not None for each in features.values())
+    cases = Cases(
+        parts, logits.__getitem__, features.__getitem__ if has_features else None, False, seed
+    )
+    return cases.target(0), found
 
 
 def _values(
@@ -69,10 +73,9 @@ def _values(
         if reason := next(filter(None, map(lacks.get, family.needs)), None):
             found |= all_missing(family, reason)
             continue
-        used = as_numbers({name: found[name] for name in family.uses})
         own = family.resolved(settings.get(family.name, {}))
         try:
-            found |= evaluate(family, own, replace(case, values=used))
+            found |= evaluate_together(family, own, [case], [found])[0]
         except RuntimeError as error:  # torch cannot differentiate or rebuild every module
             if "model" not in family.needs or case.model.saved:
                 raise

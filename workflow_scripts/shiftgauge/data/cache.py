@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from shiftgauge.data.depth import Range
-from shiftgauge.data.images import Images, Part, Readable
+from shiftgauge.data.images import Images, Part
+from shiftgauge.data.kinds.base import Opened
 from shiftgauge.errors import UserError
 from shiftgauge.files import atomic, read_json, write_json
 from shiftgauge.progress import progress
@@ -13,14 +14,9 @@ from shiftgauge.progress import progress
 BLOCK = 256
 
 
-def write(
-    path: Path,
-    images: Readable,
-    labels: np.ndarray,
-    classes: list[str],
-    window: Range | None = None,
-) -> None:
+def write(path: Path, opened: Opened) -> None:
     """Write the pixels to `path` (.npy) and the labels beside them (.json)."""
+    images, labels, classes, window = opened
     shape = (len(images), *images[np.arange(1)].shape[1:])
     listed = {"classes": classes, "labels": labels.tolist(), "window": window}
     write_json(path.with_suffix(".json"), listed)

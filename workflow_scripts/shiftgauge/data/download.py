@@ -10,10 +10,8 @@ from pathlib import Path, PurePosixPath
 import pooch
 
 from shiftgauge.data import digits
-from shiftgauge.data.datasets import ORIGIN, Dataset, Download, Environment
-from shiftgauge.data.hashes import Hashes
+from shiftgauge.data.datasets import Dataset, Download
 from shiftgauge.errors import UserError
-from shiftgauge.files import write_json
 
 
 def _verify(path: Path, checksum: str, gzipped: bool) -> None:
@@ -60,23 +58,12 @@ def _extract(archive: Path, folder: Path) -> None:
         raise UserError(f"Could not unpack {archive.name}: {error}. Nothing was kept.") from error
 
 
-def _record_origin(dataset: Dataset, name: str, folder: Path) -> None:
-    """Note what arrived, so that the environments keep the identity they were planned with."""
-    staged = dataset.model_copy(
-        update={"path": folder if dataset.kind == "folder" else folder.parent}
-    )
-    environments = [Environment(name=n, dataset=staged) for n in dataset.names()]
-    hashes = Hashes()
-    provided = (e for e in environments if name in dataset.downloads_for(e.name))
-    write_json(folder / ORIGIN, {e.content(hashes): e.as_published() for e in provided})
-
-
 def download(dataset: Dataset, name: str) -> None:
     """Provide one of a dataset's downloads, unless it is there already."""
-    destination, source = dataset.destination(name), dataset.downloads[name]
+    destination, source = dataset.reader.destination(name), dataset.downloads[name]
     if destination.exists():
         return
-    gzipped = dataset.kind == "rotated-mnist"
+    gzipped = not dataset.reader.archived
     by_hand = destination.parent / name
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".download-", dir=destination.parent) as scratch:
@@ -93,5 +80,5 @@ def download(dataset: Dataset, name: str) -> None:
             _extract(file, unpacked := Path(scratch, "unpacked"))
             inner = unpacked / destination.name
             file = inner if inner.is_dir() else unpacked
-            _record_origin(dataset, name, file)
+            dataset.reader.unpacked(name, file)
         shutil.move(file, destination)

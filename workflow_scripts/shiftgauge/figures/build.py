@@ -34,6 +34,7 @@ def build_figures(folder: Path) -> None:
             drawn.save(folder / "figures" / name, results.label * (name not in NOT_FROM_THE_STUDY))
             captions[name] = drawn.caption
     write_report(results, tables, captions)
+    (folder / layout.FINDINGS).write_text("")
 
 
 def rebuild(folder: Path) -> None:

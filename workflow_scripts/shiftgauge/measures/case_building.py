@@ -1,6 +1,6 @@
-"""From a study's environments and a model's stored outputs to the cases that families are given."""
+"""From a model's outputs on each part of the data to the cases that families are given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -32,6 +32,15 @@ def divide(sources: Sequence[Split], targets: Sequence[Split], samples: int, see
     return parts
 
 
+def _turns(blocks: Sequence[Sized]) -> np.ndarray:
+    """The order that takes a row from each block in turn, so that any first few are balanced."""
+    return np.argsort(np.concatenate([np.arange(len(block)) for block in blocks]), kind="stable")
+
+
+def _in_turn(blocks: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(blocks)[_turns(blocks)]
+
+
 @dataclass
 class Cases:
     """One checkpoint's cases. Target labels reach a case only if `target_labels` is set."""
@@ -43,21 +52,14 @@ class Cases:
     seed: int
 
     def _pooled(self, prefix: str, exact: bool = False) -> Labelled:
-        """Parts joined, taking a row from each in turn so that any first few are balanced."""
         keys = [prefix] if exact else [key for key in self.parts if key.startswith(prefix)]
         parts = [self.parts[key][0] for key in keys]
-        order = np.argsort(np.concatenate([np.arange(len(part)) for part in parts]), kind="stable")
-        features = absent("features")
-        if self.features:
-            blocks = [self.features(key) for key in keys]
-            ranks = np.concatenate([np.arange(len(block)) for block in blocks])
-            features = np.concatenate(blocks)[np.argsort(ranks, kind="stable")]
         return Labelled(
-            np.concatenate([self.logits(key) for key in keys])[order].astype(np.float64),
-            features,
-            Images.join([part.images for part in parts])[order],
-            labels=np.concatenate([part.labels for part in parts])[order],
-            environments=np.repeat(range(len(parts)), [len(part) for part in parts])[order],
+            _in_turn([self.logits(key) for key in keys]).astype(np.float64),
+            _in_turn([*map(self.features, keys)]) if self.features else absent("features"),
+            Images.join([part.images for part in parts])[_turns([p.images for p in parts])],
+            labels=_in_turn([part.labels for part in parts]),
+            environments=_in_turn([np.full(len(part), i) for i, part in enumerate(parts)]),
         )
 
     @cached_property

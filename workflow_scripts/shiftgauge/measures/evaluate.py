@@ -3,8 +3,9 @@
 import importlib
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from shiftgauge.errors import Missing, UserError
-from shiftgauge.measures.case import Case
+from shiftgauge.measures.case import Case, Pool
 from shiftgauge.measures.registry import BUILT_IN, Family
 
 Result = dict[str, float | str]  # by measure: its value, or the reason it has none
@@ -70,6 +71,28 @@ def evaluate(family: Family, settings: Mapping[str, Any], case: Case) -> Result:
     if public != set(family.measures):
         raise UserError(f"compute in {family.path} must return a dict with keys {family.measures}.")
     return {name: _checked(value) for name, value in values.items()}
+
+
+def _in_pool(cases: list[Case]) -> list[Case]:
+    """The cases, each with the pool of those whose outputs are finite, and its place in it."""
+    sound = [all(np.isfinite(s.logits).all() for s in (c.validation, c.target)) for c in cases]
+    members = [case for case, finite in zip(cases, sound, strict=True) if finite]
+    pool = Pool([case.validation for case in members], [case.target for case in members])
+    places = (np.cumsum(sound) - 1).tolist()
+    return [replace(case, pool=pool, member=i) for case, i in zip(cases, places, strict=True)]
+
+
+def evaluate_together(
+    family: Family, settings: Mapping[str, Any], cases: list[Case], earlier: Sequence[Result]
+) -> list[Result]:
+    """One model's case, or those of a pool. `earlier` has the results of the families it USES."""
+    results = []
+    for case, own in zip(
+        _in_pool(cases) if "pool" in family.needs else cases, earlier, strict=True
+    ):
+        used = as_numbers({name: own[name] for name in family.uses})
+        results.append(evaluate(family, settings, replace(case, values=used)))
+    return results
 
 
 def settle(family: Family, results: list[Result]) -> None:

@@ -1,48 +1,54 @@
-"""torch's fused Adam and SGD as functions. Their classes take 0.8 s to import the compiler."""
+"""A recipe's optimiser, its learning rate at each step, and its state as named tensors."""
 
-from collections.abc import Iterable
-from typing import Any, Literal
+import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
-from torch.optim.sgd import sgd
+from torch.optim import SGD, Adam, AdamW, Optimizer
 
-STATE = {"adam": ("exp_avg", "exp_avg_sq", "step"), "sgd": ("momentum_buffer",)}
+from shiftgauge.training.recipe import Recipe
 
 
-class Optimiser:
-    """The rate and all state are tensors that keep their addresses, as a CUDA graph needs."""
+def make_optimiser(weights: Sequence[Tensor], recipe: Recipe, rate: Tensor) -> Optimizer:
+    """The optimiser reads `rate` at every step, so change the learning rate in place.
 
-    def __init__(
-        self,
-        weights: Iterable[Tensor],
-        kind: Literal["adam", "sgd"],
-        rate: float,
-        weight_decay: float = 0,
-        beta2: float = 0.999,
-    ) -> None:
-        self.weights, self.kind, self.decay, self.beta2 = list(weights), kind, weight_decay, beta2
-        self.rate = torch.tensor(rate, device=self.weights[0].device)
-        self.state = {
-            f"{index}/{name}": torch.zeros_like(self.rate if name == "step" else weight)
-            for index, weight in enumerate(self.weights)
-            for name in STATE[kind]
-        }
-
-    @torch.no_grad()
-    def step(self) -> None:
-        """Use up the gradients. A weight without one stays as it is."""
-        found = {i: weight.grad for i, weight in enumerate(self.weights) if weight.grad is not None}
-        weights, gradients = [self.weights[i] for i in found], list(found.values())
-        first, *rest = ([self.state[f"{i}/{name}"] for i in found] for name in STATE[self.kind])
-        settings: dict[str, Any] = {"lr": self.rate, "weight_decay": self.decay}
-        settings |= {"fused": True, "maximize": False}
-        if self.kind == "sgd":
-            settings |= {"momentum": 0.9, "dampening": 0, "nesterov": False}
-            sgd(weights, gradients, list(first), **settings)
-        else:
-            settings |= {"beta1": 0.9, "beta2": self.beta2, "eps": 1e-8, "amsgrad": False}
-            adam(weights, gradients, first, rest[0], [], rest[1], **settings)
+    torch would create the state during the first step. It is created here, so that saved state
+    can be copied into it before then.
+    """
+    optimiser: Optimizer
+    if recipe.optimizer == "sgd":
+        optimiser = SGD(weights, rate, momentum=0.9, weight_decay=recipe.weight_decay, fused=True)
         for weight in weights:
-            weight.grad = None
+            optimiser.state[weight] = {"momentum_buffer": torch.zeros_like(weight)}
+    else:
+        kind = AdamW if recipe.optimizer == "adamw" else Adam
+        optimiser = kind(weights, rate, weight_decay=recipe.weight_decay, fused=True)
+        for weight in weights:
+            optimiser.state[weight] = {
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+                "step": torch.zeros((), device=weight.device),
+            }
+    return optimiser
+
+
+def named_state(optimiser: Optimizer) -> dict[str, Tensor]:
+    """The optimiser's own tensors, not copies, under their names in a resume file: `0/exp_avg`."""
+    return {
+        f"{index}/{name}": tensor
+        for index, state in optimiser.state_dict()["state"].items()
+        for name, tensor in state.items()
+    }
+
+
+def learning_rate(recipe: Recipe, step: int) -> float:
+    """The rate at `step`, counted from 0. The schedule spans the steps after the warm-up."""
+    if step < recipe.warmup:
+        share = (step + 1) / recipe.warmup
+    elif recipe.schedule == "cosine":
+        angle = math.pi * (step - recipe.warmup) / (recipe.steps - recipe.warmup)
+        share = (1 + math.cos(angle)) / 2
+    else:
+        share = 1
+    return recipe.learning_rate * share

@@ -12,8 +12,8 @@ import torch
 from shiftgauge import __version__, device
 from shiftgauge.errors import UserError
 from shiftgauge.models import checkpoint, tensors
-from shiftgauge.training.recipe import TRAINING_VERSION
 from shiftgauge.training.trainer import BLOCK, Run
+from shiftgauge.versions import TRAINING_VERSION
 
 
 @dataclass

@@ -17,11 +17,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from shiftgauge.data.augment import DRAWS, augment
 from shiftgauge.data.images import Images, Part
 from shiftgauge.models.networks import Network, place
-from shiftgauge.training.optimiser import Optimiser
+from shiftgauge.training.optimiser import learning_rate, make_optimiser, named_state
 from shiftgauge.training.recipe import Recipe
 
 BLOCK = 50  # steps whose draws are made at once
-WARM_UP = 3  # ordinary steps before a CUDA graph is captured
+EAGER_STEPS = 3  # ordinary steps before a CUDA graph is captured
 
 
 class TrainingData:
@@ -82,9 +82,8 @@ class Run:
         self.rows = torch.zeros(self.batch, dtype=torch.long, device=data.device)
         self.draws = torch.zeros(self.batch, DRAWS, device=data.device)
         self.loss = torch.zeros((), device=data.device)
-        self.optimiser = Optimiser(
-            network.parameters(), recipe.optimizer, recipe.learning_rate, recipe.weight_decay
-        )
+        self.rate = torch.tensor(recipe.learning_rate, device=data.device)
+        self.optimiser = make_optimiser(list(network.parameters()), recipe, self.rate)
         self.block: tuple[int, Tensor, Tensor] | None = None
         self.graph: torch.cuda.CUDAGraph | None = None
         self.stream = torch.cuda.Stream(data.device) if self.cuda else None
@@ -106,29 +105,31 @@ class Run:
         self.rows.copy_(self.block[1][offset])
         if self.recipe.augment:
             self.draws.copy_(self.block[2][offset])
-        if self.recipe.schedule == "cosine":
-            share = (1 + math.cos(math.pi * self.steps_done / self.recipe.steps)) / 2
-            self.optimiser.rate.fill_(self.recipe.learning_rate * share)
 
     def _update(self) -> None:
+        """Accumulate the batch's gradient, chunk by chunk, and move the weights."""
+        loss_of = _compiled_loss() if self.compiled else _loss
+        bfloat16 = self.recipe.precision == "bfloat16"
         self.loss.zero_()
-        for rows, draws in zip(
-            *(t.split(self.chunk) for t in (self.rows, self.draws)), strict=True
-        ):
-            batch = [self.data.pixels(rows), self.data.labels[rows], draws.clone()]
+        chunks = zip(self.rows.split(self.chunk), self.draws.split(self.chunk), strict=True)
+        for rows, chunk_draws in chunks:
+            x, y, draws = self.data.pixels(rows), self.data.labels[rows], chunk_draws.clone()
             if self.compiled:
-                for tensor in batch:
+                for tensor in (x, y, draws):
                     torch._dynamo.maybe_mark_dynamic(tensor, 0)
-            loss = (_compiled_loss() if self.compiled else _loss)(
-                self.network,
-                batch[0],
-                batch[1],
-                batch[2] if self.recipe.augment else None,
-                self.recipe.precision == "bfloat16",
-            )
+            loss = loss_of(self.network, x, y, draws if self.recipe.augment else None, bfloat16)
             (loss / self.batch).backward()
             self.loss += loss.detach() / self.batch
         self.optimiser.step()
+        self.optimiser.zero_grad()
+
+    def _capture(self) -> None:
+        """Record one update as a CUDA graph, without running it."""
+        for group in self.optimiser.param_groups:
+            group["capturable"] = True  # only now, as Adam warns of such steps outside a graph
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph, stream=self.stream):
+            self._update()
 
     def _own_stream(self) -> AbstractContextManager[object]:
         if self.stream is None:
@@ -140,14 +141,13 @@ class Run:
     def step(self) -> None:
         with self._own_stream():
             self._draw()
+            self.rate.fill_(learning_rate(self.recipe, self.steps_done))
             generator = torch.default_generator
             if self.cuda:
                 generator = torch.cuda.default_generators[torch.cuda.current_device()]
             generator.manual_seed(self.seed + self.steps_done + 1)  # for dropout
-            if self.compiled and self.steps_here == WARM_UP:
-                self.graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(self.graph, stream=self.stream):
-                    self._update()
+            if self.compiled and self.steps_here == EAGER_STEPS:
+                self._capture()
             if self.graph:
                 self.graph.replay()
             else:
@@ -171,7 +171,7 @@ class Run:
         """All that `restore` needs."""
         self.wait()
         state = {f"network/{name}": value for name, value in self.network.state_dict().items()}
-        return state | self.optimiser.state | {"run/steps": torch.tensor(self.steps_done)}
+        return state | named_state(self.optimiser) | {"run/steps": torch.tensor(self.steps_done)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         own = self.state()

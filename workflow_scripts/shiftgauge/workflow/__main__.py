@@ -1,6 +1,6 @@
-"""Run a stage of a plan: `python -m shiftgauge.workflow PLAN STAGE [KEY]`.
+"""Run a stage of a plan: `python -m shiftgauge.workflow PLAN STAGE [JOB]`.
 
-Snakemake gives each job its key. Without one, all of the stage's jobs run in turn, and the stage
+Snakemake gives each job its name. Without one, all of the stage's jobs run in turn, and the stage
 `all` runs the whole study, so a machine needs no Snakemake. `shiftgauge plan` writes the PLAN.
 """
 
@@ -19,7 +19,7 @@ from shiftgauge.process import tune_process  # noqa: E402
 from shiftgauge.workflow.stages import run  # noqa: E402
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (3, 4):
+    if len(sys.argv) not in (3, 4, 5):
         sys.exit(__doc__)
     tune_process()
     try:

@@ -55,6 +55,14 @@ def read_config(files: list[Path], overrides: list[str]) -> dict[str, Any]:
     return config
 
 
+def module_config(given: dict[str, Any]) -> dict[str, Any]:
+    """The defaults, under what another workflow gives. That may hold its own keys too."""
+    from shiftgauge.workflow.config import KEYS, merged
+
+    ours = {key: value for key, value in given.items() if config_files.near(key, KEYS)}
+    return merged(config_files.read(DEFAULTS), ours)
+
+
 def _check_configfiles(arguments: list[str]) -> None:
     """Snakemake reads a --configfile before the Snakefile, and a bad one gives a traceback."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)

@@ -19,6 +19,7 @@ from shiftgauge.files import seed_of
 from shiftgauge.models.architecture import DIGITS
 from shiftgauge.schema import Settings
 
+DRAWN = ("learning_rate", "batch_size", "weight_decay", "dropout")
 LOG_UNIFORM = re.compile(r"(\d+)\^U\(\s*(-?\d+\.?\d*)\s*,\s*(-?\d+\.?\d*)\s*\)")
 
 
@@ -66,6 +67,13 @@ def draw(distribution: str | list[float], *seed: object) -> float:
     return float(f"{base ** (low + uniform * (high - low)):.6g}")  # the same on every platform
 
 
+def bounds(distribution: str | list[float]) -> tuple[float, float]:
+    if isinstance(distribution, list):
+        return min(distribution), max(distribution)
+    base, low, high = map(float, LOG_UNIFORM.findall(distribution)[0])
+    return base**low, base**high
+
+
 class Network(Settings):
     name: str = DIGITS
     width: int = Field(default=64, gt=0, multiple_of=8)
@@ -80,7 +88,8 @@ class Training(Settings):
     batch_size: Distribution = [32.0]
     weight_decay: Distribution = [0.0]
     dropout: Distribution = [0.0]
-    optimizer: Literal["adam", "sgd"] = "adam"
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    warmup: NonNegativeInt = 0
     schedule: Literal["constant", "cosine"] = "constant"
     batch_norm: Literal["frozen", "live"] = "frozen"
     augment: bool = False
@@ -95,7 +104,8 @@ class Noise(Settings):
 class Study(Settings):
     extends: str | None = None
     combines: list[str] = []
-    reduced: str = ""  # how it falls short of the published protocol; shown on every result
+    protocol: str = ""  # the published study that it imitates, if that is on another dataset
+    reduced: str = ""  # any way in which it falls short that its settings do not show
     dataset: str = ""
     domainbed: Path | None = None
     algorithms: Annotated[list[str], BeforeValidator(_listed)] = []  # of that sweep; empty is all
@@ -124,6 +134,14 @@ class Study(Settings):
     save_seconds: float = Field(default=300, ge=0)
     memory_mb: PositiveInt = 8000
     minutes: PositiveInt = 240
+
+    @property
+    def keeps_checkpoints(self) -> bool:
+        return "checkpoints" in self.keep
+
+    @property
+    def keeps_features(self) -> bool:
+        return "features" in self.keep
 
 
 class Config(Settings):
@@ -162,23 +180,8 @@ def _inherited(name: str, config: Config, below: tuple[str, ...] = ()) -> dict[s
         raise UserError(f"Study '{name}' extends itself. Remove one `extends`.")
     study = config.studies[name]
     base = _inherited(study.extends, config, (*below, name)) if study.extends else {}
+    base.pop("reduced", None)  # it describes that study, not this one
     return merged(base, study.model_dump(exclude_unset=True))
-
-
-def _shortfall(planned: Study, study: Study) -> str:
-    """A label that stays true when the command line shrinks a study."""
-    changed = [
-        f"{name}={new}"
-        for name, old, new in (
-            ("trials", planned.trials, study.trials),
-            ("splits", planned.splits, study.splits),
-            ("steps", planned.training.steps, study.training.steps),
-            ("conditions", planned.conditions, study.conditions),
-        )
-        if old != new
-    ]
-    overridden = f"overridden with {', '.join(changed)}" if changed else ""
-    return "; ".join(filter(None, (study.reduced, overridden)))
 
 
 def resolve(raw: dict[str, Any]) -> tuple[Config, dict[str, Study]]:
@@ -196,8 +199,7 @@ def resolve(raw: dict[str, Any]) -> tuple[Config, dict[str, Study]]:
         names = chosen.pop("combines", None)
         for name in names or [config.study]:
             given = merged(_inherited(name, config), chosen) if names else chosen
-            study = Study(**merged(given, overrides))
-            studies[name] = study.model_copy(update={"reduced": _shortfall(Study(**given), study)})
+            studies[name] = Study(**merged(given, overrides))
     except ValidationError as error:
         raise explained(error) from error
     for name, study in studies.items():

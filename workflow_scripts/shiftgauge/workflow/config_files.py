@@ -31,7 +31,7 @@ def read(path: Path) -> dict[str, Any]:
                 return found
         if "\0" in text:  # UTF-16 without its mark
             raise UnicodeError
-        found = yaml.safe_load(text) or {}
+        found = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
     except UnicodeError as error:
         raise UserError(f"The config {path} is not UTF-8 text. Save it as UTF-8.") from error
     except (OSError, ValueError, yaml.YAMLError) as error:
@@ -52,7 +52,7 @@ def _roughly(path: Path) -> dict[str, Any]:
     return dict(re.findall(r"""(?:^|\A\{\s*)["']?(\w+)["']?[ \t]*:[ \t"']*([\w-]*)""", text, re.M))
 
 
-def _near(key: object, valid: Collection[str]) -> bool:
+def near(key: object, valid: Collection[str]) -> bool:
     return bool(difflib.get_close_matches(str(key), valid, cutoff=0.8))
 
 
@@ -62,8 +62,8 @@ def _is_ours(path: Path, defaults: Path) -> bool:
 
     found = _roughly(path)
     return bool(found) and (
-        any(_near(key, ONLY_OURS) for key in found)
-        or all(_near(key, KEYS) for key in found)
+        any(near(key, ONLY_OURS) for key in found)
+        or all(near(key, KEYS) for key in found)
         or str(found.get("study")) in read(defaults)["studies"]
     )
 

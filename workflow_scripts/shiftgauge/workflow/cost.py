@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -12,30 +11,11 @@ from shiftgauge.models.networks import Network, place
 from shiftgauge.workflow.plan import Plan, PlannedStudy, Shard
 
 ASSUMED_GPU_FLOPS = 50e12  # used where the GPUs are not on this host
-ASSUMED_IMAGES, ASSUMED_CLASSES = 2500, 7  # per environment of a folder not yet downloaded
-# Side, channels and images per environment. All of these have 10 classes.
-BUILT_IN = {
-    "rotated-mnist": (28, 1, 11667),
-    "rotated-digits": (28, 1, 2500),
-    "corrupted-digits": (28, 1, 2000),
-    "cifar10-c": (32, 3, 10000),
-}
 
 
 def _shape(planned: PlannedStudy) -> tuple[Architecture, int]:
     """The network, and the images per environment."""
-    from shiftgauge.data import folders
-
-    dataset, classes = planned.dataset, 10
-    side, channels, images = BUILT_IN.get(
-        dataset.kind, (planned.study.image_size, 3, ASSUMED_IMAGES)
-    )
-    if dataset.kind == "folder":
-        classes = ASSUMED_CLASSES
-        if dataset.path.exists():
-            found: list[Path] = list(folders.environments_in(dataset.path).values())
-            classes = len(folders.classes_in(found))
-            images = sum(1 for folder in found for _ in folders.images_in(folder)) // len(found)
+    side, channels, images, classes = planned.dataset.reader.shape(planned.study.image_size)
     known = {"image_size": side, "channels": channels, "classes": [""] * classes}
     return planned.architecture.model_copy(update=known), images
 

@@ -1,179 +1,171 @@
-"""The plan as Snakemake sees it: each job's inputs and resources."""
+"""A plan as jobs: each one's name, output and inputs."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from shiftgauge.data.datasets import Dataset, Environment
-from shiftgauge.files import digest, write_bytes, write_json
-from shiftgauge.fingerprint import PACKAGE, fingerprint
-from shiftgauge.workflow.plan import Plan, PlannedStudy, Shard
+from shiftgauge.files import digest
+from shiftgauge.workflow.origins import origin_of
+from shiftgauge.workflow.plan import Plan, Shard
+from shiftgauge.workflow.store import slug
 
-KINDS = ("logits", "features")
+# The stages in order, each with the wildcards that name its jobs. The last one ends in a key.
+STAGES = {
+    "download": ("dataset", "file"),
+    "weights": ("network",),
+    "decode": ("dataset", "environment"),
+    "train": ("dataset", "condition", "shard"),
+    "forward": ("dataset", "condition", "shard"),
+    "measure": ("dataset", "condition", "family", "shard"),
+    "prune": ("dataset", "condition", "shard"),
+    "example": ("code",),
+    "gather": (),
+    "tables": (),
+    "figures": (),
+    "publish": (),
+}
+ENDINGS = {"measure": ".parquet", "example": ".json"}  # the other outputs only mark a job as done
+
+
+@dataclass(eq=False)
+class Job:
+    stage: str
+    name: str
+    output: Path
+    subject: Any = None  # what the stage's function is given
+    inputs: list["Job"] = field(default_factory=list)  # if one of them runs, so does this job
+    data: list["Job"] = field(default_factory=list)  # these must only have run at some time
+    readers: list["Job"] = field(default_factory=list)  # the jobs that have this one in either
 
 
 class Graph:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.store = plan, plan.store
-        studies = plan.studies.values()
-        self.training = {shard.trained: shard for shard in plan.shards.values()}
-        self.environments: dict[str, Environment] = {
-            e.key: e for planned in studies for e in planned.environments.values()
-        }
-        self.downloads: dict[str, tuple[Dataset, str]] = {
-            self._download_key(s.dataset, name): (s.dataset, name)
-            for s in studies
-            for name in s.dataset.downloads
-        }
-        self.weights = {s.architecture.pretrained: s for s in studies if s.architecture.pretrained}
-        # By shard, the measure jobs that read what pruning may delete.
-        self.readers: dict[str, list[str]] = {key: [] for key in plan.shards}
-        for key, job in plan.measuring.items():
-            if {"model", "features"} & set(plan.family_of(job).family.needs):
-                for shard in job.shards:
-                    self.readers[shard].append(key)
-        self.pruning = {
-            digest(key, self.readers[key], sorted(keep)): key
-            for key, shard in plan.shards.items()
-            if not {"checkpoints", "features"} <= set(keep := self._study(shard).study.keep)
-        }
+        self.origins = {name: origin_of(each, plan.store) for name, each in plan.studies.items()}
+        self.jobs: dict[str, dict[str, Job]] = {stage: {} for stage in STAGES}  # then by name
+        self.forwards = {key: self._add_shard(key, shard) for key, shard in plan.shards.items()}
+        self.measures: dict[str, Job] = {}
+        for key in plan.family_jobs:
+            self._add_measure(key)
+        for key in plan.shards:
+            self._add_prune(key)
+        self._add_results()
 
-    def _study(self, shard: Shard) -> PlannedStudy:
-        return self.plan.studies[shard.study]
+    def output(self, stage: str, name: str) -> Path:
+        return self.store.jobs / stage / (name + ENDINGS.get(stage, ""))
 
-    @staticmethod
-    def _download_key(dataset: Dataset, name: str) -> str:
-        return digest(str(dataset.path), name, dataset.downloads[name].checksum)
+    def _add(
+        self,
+        stage: str,
+        words: tuple[str, ...],
+        key: str,
+        subject: Any,
+        inputs: list[Job] | None = None,
+        data: list[Job] | None = None,
+    ) -> Job:
+        name = f"{'/'.join(map(slug, words))}-{key[:8]}" if words else ""
+        if name not in self.jobs[stage]:
+            job = Job(stage, name, self.output(stage, name), subject, inputs or [], data or [])
+            self.jobs[stage][name] = job
+            for earlier in job.inputs + job.data:
+                earlier.readers.append(job)
+        return self.jobs[stage][name]
 
-    def decode_inputs(self, key: str) -> list[Path]:
-        environment = self.environments[key]
-        dataset = environment.dataset
-        return [
-            self.store.downloaded(self._download_key(dataset, name))
-            for name in dataset.downloads_for(environment.name)
-            if not dataset.destination(name).exists()
-        ]
+    def _downloads(self, name: str, dataset: Dataset, environment: str) -> list[Job]:
+        """Those that an environment still lacks."""
+        jobs = []
+        for file in dataset.reader.downloads_for(environment):
+            key = digest(str(dataset.path), file, dataset.downloads[file].checksum)
+            job = self._add("download", (name, file), key, (dataset, file))
+            jobs += [] if dataset.reader.destination(file).exists() else [job]
+        return jobs
 
-    def _data(self, shard: Shard, names: list[str]) -> list[Path]:
-        planned = self._study(shard)
-        keys = [planned.environments[name].key for name in names]
-        if planned.study.domainbed and planned.dataset.kind == "rotated-mnist":
-            return self.decode_inputs(keys[0])  # each run shuffles the digits its own way
-        pretrained = planned.architecture.pretrained
-        weights = [self.store.weights(pretrained)] if pretrained else []
-        return [self.store.environment(key) for key in keys] + weights
+    def _decode(self, name: str, environment: Environment) -> Job:
+        downloads = self._downloads(name, environment.dataset, environment.name)
+        data = [] if self.store.environment(environment.key).exists() else downloads
+        return self._add("decode", (name, environment.name), environment.key, environment, [], data)
 
-    def train_inputs(self, key: str) -> list[Path]:
-        shard = self.training[key]
-        adopted = self._study(shard).study.domainbed
-        return self._data(shard, shard.sources + (shard.targets if adopted else []))
+    def _data(self, shard: Shard, names: list[str]) -> list[Job]:
+        """The jobs that give a shard these environments, and its pretrained weights."""
+        planned = self.plan.studies[shard.study]
+        name, architecture = planned.study.dataset, planned.architecture
+        if not self.origins[shard.study].reads_decoded:
+            return self._downloads(name, planned.dataset, names[0])
+        jobs = [self._decode(name, planned.environments[each]) for each in names]
+        if key := architecture.pretrained:
+            jobs.append(self._add("weights", (architecture.name,), key, planned))
+        return jobs
 
-    def forward_manifest(self, key: str) -> Path:
-        return self.store.trained(self.plan.shards[key].trained)
+    def _words(self, shard: Shard) -> tuple[str, str, str]:
+        return self.plan.studies[shard.study].study.dataset, shard.condition, str(shard.number)
 
-    def forward_data(self, key: str) -> list[Path]:
+    def _add_shard(self, key: str, shard: Shard) -> Job:
+        words, needed = self._words(shard), self.origins[shard.study].needed_to_provide(shard)
+        models = digest([(m.id, m.steps, m.checked_against) for m in shard.models])
+        train = self._add("train", words, models, key, [], self._data(shard, needed))
+        data = self._data(shard, shard.sources + shard.targets)
+        return self._add("forward", words, key, key, [train], data)
+
+    def _add_measure(self, key: str) -> None:
+        job = self.plan.family_jobs[key]
+        dataset, condition, number = self._words(self.plan.shards[job.shards[0]])
+        part = "noise" if job.noise else "all" if len(job.shards) > 1 else number
+        forwards = [self.forwards[shard] for shard in job.shards]
+        inputs = forwards + [self.measures[earlier] for earlier in job.after]
+        words = dataset, condition, job.family, part
+        self.measures[key] = self._add("measure", words, key, key, inputs, forwards[0].data)
+
+    def needing(self, need: str, shard: str) -> list[Job]:
+        """The measure jobs on a shard whose family has this among its NEEDS."""
+        measures = (job for job in self.forwards[shard].readers if job.stage == "measure")
+        return [job for job in measures if need in self._needs(job)]
+
+    def _needs(self, job: Job) -> list[str]:
+        return self.plan.family_of(self.plan.family_jobs[job.subject]).family.needs
+
+    def _add_prune(self, key: str) -> None:
         shard = self.plan.shards[key]
-        return self._data(shard, shard.sources + shard.targets)
+        study = self.plan.studies[shard.study].study
+        if not (study.keeps_checkpoints and study.keeps_features):
+            readers = list(
+                dict.fromkeys(self.needing("model", key) + self.needing("features", key))
+            )
+            own = digest(key, [job.subject for job in readers], sorted(study.keep))
+            self._add("prune", self._words(shard), own, key, [self.forwards[key], *readers])
 
-    def _measured(self, keys: list[str]) -> list[Path]:
-        return [self.store.measured(self.plan.measuring[key].family, key) for key in keys]
+    def _add_results(self) -> None:
+        """They are made in the store, in a folder of their own for each set of settings."""
+        plan, code = self.plan, self.plan.code
+        inputs = [*self.forwards.values(), *self.measures.values()]
+        if plan.experiment == "domains":
+            inputs.append(self._add("example", ("code",), code["example"], None))
+        described = [each.model_dump(mode="json") for each in plan.studies.values()]
+        key = digest(code["gather"], [job.name for job in inputs], described, plan.label)
+        self.staging = self.store.results / f"{slug(plan.name)}-{key[:8]}"
+        self.results_key = digest(key, code["tables"], code["figures"])
+        outputs = {
+            "gather": self.staging / "study.json",
+            "tables": self.staging / f".tables-{code['tables']}",
+            "figures": self.staging / f".figures-{self.results_key}",
+            "publish": plan.results / "report.html",
+        }
+        for stage, output in outputs.items():
+            inputs += self.jobs["prune"].values() if stage == "publish" else []
+            job = self._add(stage, (), "", None, inputs)
+            job.output, inputs = output, [job]
 
-    def measure_inputs(self, key: str) -> list[Path]:
-        job = self.plan.measuring[key]
-        needs = self.plan.family_of(job).family.needs
-        kinds = KINDS if "features" in needs else KINDS[:1]
-        inputs = [self.store.forwarded(shard, kind) for shard in job.shards for kind in kinds]
-        if "model" in needs:
-            inputs += [self.forward_manifest(shard) for shard in job.shards]
-        return inputs + self._measured(job.uses)
-
-    def measure_data(self, key: str) -> list[Path]:
-        return self.forward_data(self.plan.measuring[key].shards[0])
-
-    def prune_inputs(self, key: str) -> list[Path]:
-        shard = self.pruning[key]
-        return [self.store.forwarded(shard, "logits"), *self._measured(self.readers[shard])]
-
-    def gather_inputs(self) -> list[Path]:
-        manifests = [self.store.forwarded(key, "logits") for key in self.plan.shards]
-        example = [self.store.example(self.plan.example)] if self.plan.example else []
-        manifests += [self.store.trained(shard.trained) for shard in self._keeping()]
-        return manifests + example + self._measured(list(self.plan.measuring))
-
-    def _keeping(self) -> list[Shard]:
-        return [s for s in self.plan.shards.values() if "checkpoints" in self._study(s).study.keep]
-
-    def pruned(self) -> list[Path]:
-        return [self.store.pruned(key) for key in self.pruning]
-
-    def _stamp(self, stage: str) -> tuple[Path, str]:
-        """Where a results stage notes what it was made from, and a key for that as it is now."""
-        if stage == "gather":
-            described = [s.model_dump(mode="json") for s in self.plan.studies.values()]
-            code = fingerprint(PACKAGE / "workflow/gather.py")
-            key = digest(code, list(self.plan.measuring), self.plan.example, described)
+    def resources(self, job: Job, attempt: int) -> dict[str, int]:
+        """What a train, forward or measure job asks of the scheduler."""
+        if job.stage == "measure":
+            measuring = self.plan.family_jobs[job.subject]
+            study = self.plan.study_of(measuring).study
+            heavy = self.plan.family_of(measuring).family.on_device
         else:
-            package = PACKAGE / {"tables": "analysis", "figures": "figures"}[stage]
-            templates = [path.read_text("utf-8") for path in package.glob("*.html")]
-            key = digest(fingerprint(package / "build.py"), templates)
-        return self.plan.results / ".stamps" / stage, key
-
-    @contextmanager
-    def stamping(self, stage: str) -> Iterator[None]:
-        path, key = self._stamp(stage)
-        path.unlink(missing_ok=True)
-        yield
-        write_bytes(path, key.encode())
-
-    def if_stale(self, stage: str) -> list[Path]:
-        """A brand-new input for a results stage that is out of date, so that it runs again.
-
-        Results have fixed names, and Snakemake builds no missing input for a file that exists.
-        """
-        path, key = self._stamp(stage)
-        needed = self.gather_inputs() if stage == "gather" else []
-        if all(file.exists() for file in (path, *needed)) and path.read_text() == key:
-            return []
-        write_bytes(trigger := self.store.trigger(key), str(time.time_ns()).encode())
-        return [trigger]
-
-    def resources(self, stage: str, key: str, attempt: int) -> dict[str, int]:
-        heavy = True
-        if stage == "measure":
-            job = self.plan.measuring[key]
-            key, heavy = job.shards[0], self.plan.family_of(job).family.on_device
-        study = self._study((self.training if stage == "train" else self.plan.shards)[key]).study
+            study, heavy = self.plan.studies[self.plan.shards[job.subject].study].study, True
         return {
             "threads": study.threads if heavy else 1,
             "gpu": int(heavy and study.device == "cuda"),
             "mem_mb": attempt * (study.memory_mb if heavy else study.memory_mb // 2),
             "runtime": attempt * (study.minutes if heavy else max(1, study.minutes // 4)),
         }
-
-    def forget_what_is_gone(self) -> None:
-        """Remove each manifest that lists a deleted or replaced file, so that its job reruns."""
-        for key, shard in self.plan.shards.items():
-            saved = [(model.id, step) for model, step in shard.checkpoints()]
-            manifest = self.store.trained(shard.trained)
-            if manifest.exists() and not self._study(shard).study.domainbed:
-                # Another study may have trained a lost model again, to other weights on a GPU.
-                listed, files = (
-                    manifest.stat().st_mtime,
-                    (self.store.checkpoint(*at) for at in saved),
-                )
-                if not all(file.exists() and file.stat().st_mtime <= listed for file in files):
-                    manifest.unlink()
-            for kind in KINDS:
-                manifest = self.store.forwarded(key, kind)
-                files = (self.store.outputs(*at, kind, shard.outputs) for at in saved)
-                if manifest.exists() and not all(file.exists() for file in files):
-                    manifest.unlink()
-        for key, (dataset, name) in self.downloads.items():
-            if not dataset.destination(name).exists():
-                self.store.downloaded(key).unlink(missing_ok=True)
-
-    def claim(self) -> None:
-        """Record which checkpoints this study keeps, so that no other study prunes them."""
-        claims = self.store.claims / f"{digest(str(self.plan.results.resolve()))}.json"
-        write_json(claims, [model.id for shard in self._keeping() for model in shard.models])

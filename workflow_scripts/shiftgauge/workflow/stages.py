@@ -1,123 +1,105 @@
-"""Each stage's entry point. Imports are local, so that a job loads only what it uses."""
+"""Running a plan's jobs. Imports are local, so that a job loads only what it uses."""
 
-from collections.abc import Callable, Iterable
+import importlib
 from pathlib import Path
 
 from shiftgauge.errors import UserError, unknown
-from shiftgauge.files import read_json, write_json
-from shiftgauge.workflow.graph import Graph
+from shiftgauge.files import read_json, write_bytes, write_json
+from shiftgauge.workflow.forcing import Forced, Redo, redoing
+from shiftgauge.workflow.graph import ENDINGS, STAGES, Graph, Job
 from shiftgauge.workflow.plan import Plan
 
 
-def download(graph: Graph, key: str) -> None:
+def download(graph: Graph, job: Job, redo: Redo) -> None:
+    """Never replaces a file, even if forced: it may be the user's own."""
     from shiftgauge.data.download import download
 
-    download(*graph.downloads[key])
+    download(*job.subject)
 
 
-def weights(graph: Graph, key: str) -> None:
-    from shiftgauge.models.pretrained import fetch
+def weights(graph: Graph, job: Job, redo: Redo) -> None:
+    architecture, source = job.subject.architecture, job.subject.study.network.weights
+    if not redo.keeps(path := graph.store.weights(architecture.pretrained)):
+        from shiftgauge.models.pretrained import fetch
 
-    planned = graph.weights[key]
-    source = planned.study.network.weights
-    if not graph.store.weights(key).exists():
-        file = None if source == "hub" else Path(source).expanduser()
-        fetch(planned.architecture, file, graph.store.weights(key))
+        fetch(architecture, None if source == "hub" else Path(source).expanduser(), path)
 
 
-def decode(graph: Graph, key: str) -> None:
+def decode(graph: Graph, job: Job, redo: Redo) -> None:
     from shiftgauge.data import cache
     from shiftgauge.data.hashes import Hashes
 
-    environment, hashes = graph.environments[key], Hashes(graph.store.hashes)
-    if graph.store.environment(key).exists():
-        return
-    if environment.identified(hashes).key != key:
-        raise UserError(f"The files of '{environment.name}' changed after planning. Run again.")
-    cache.write(graph.store.environment(key), *environment.open(hashes), environment.window(hashes))
+    environment = job.subject
+    if not redo.keeps(path := graph.store.environment(environment.key)):
+        hashes = Hashes(graph.store.hashes)
+        if environment.identified(hashes).key != environment.key:
+            raise UserError(f"The files of '{environment.name}' changed after planning. Run again.")
+        cache.write(path, environment.dataset.reader.open(environment, hashes))
 
 
-def train(graph: Graph, key: str) -> None:
-    from shiftgauge.workflow.train import train_shard
-
-    train_shard(graph.plan, graph.training[key])
-
-
-def forward(graph: Graph, key: str) -> None:
-    from shiftgauge.workflow.forward import forward_shard
-
-    forward_shard(graph.plan, key)
-
-
-def measure(graph: Graph, key: str) -> None:
-    from shiftgauge.workflow.measure import measure_job
-
-    measure_job(graph.plan, key)
-
-
-def prune(graph: Graph, key: str) -> None:
-    store, shard = graph.store, graph.plan.shards[graph.pruning[key]]
-    keep = graph.plan.studies[shard.study].study.keep
-    claimed = {model for file in store.claims.glob("[!.]*.json") for model in read_json(file)}
+def prune(graph: Graph, job: Job, redo: Redo) -> None:
+    store, shard = graph.store, graph.plan.shards[job.subject]
+    origin = graph.origins[shard.study]
+    others = set(store.claims.glob("[!.]*.json")) - {graph.plan.claim}
+    claimed = {model for file in others for model in read_json(file)}
     for model, step in shard.checkpoints():
-        if "features" not in keep:
+        if not origin.study.keeps_features:
             store.outputs(model.id, step, "features", shard.outputs).unlink(missing_ok=True)
-        if "checkpoints" not in keep and model.id not in claimed:
-            store.checkpoint(model.id, step).unlink(missing_ok=True)
+        path = origin.stored(model, step)
+        if path and not origin.study.keeps_checkpoints and model.id not in claimed:
+            path.unlink(missing_ok=True)
 
 
-def example(graph: Graph, key: str) -> None:
+def example(graph: Graph, job: Job, redo: Redo) -> None:
     from shiftgauge.measures.toy_domains import example
 
-    write_json(graph.store.example(key), example())
+    write_json(job.output, example())
 
 
-def gather(graph: Graph, key: str) -> None:
-    from shiftgauge.workflow.gather import gather
+def _forget_other_code(job: Job) -> None:
+    """Tables and figures are overwritten in place, so an earlier mark no longer holds."""
+    for mark in job.output.parent.glob(f".{job.stage}-*"):
+        mark.unlink()
 
-    with graph.stamping("gather"):
-        gather(graph.plan)
 
-
-def tables(graph: Graph, key: str) -> None:
+def tables(graph: Graph, job: Job, redo: Redo) -> None:
     from shiftgauge.analysis.build import build_tables
 
-    with graph.stamping("tables"):
-        build_tables(graph.plan.results)
+    _forget_other_code(job)
+    build_tables(graph.staging)
 
 
-def figures(graph: Graph, key: str) -> None:
+def figures(graph: Graph, job: Job, redo: Redo) -> None:
     from shiftgauge.figures.build import build_figures
 
-    with graph.stamping("figures"):
-        build_figures(graph.plan.results)
+    _forget_other_code(job)
+    build_figures(graph.staging)
 
 
-def jobs(graph: Graph) -> dict[Callable[[Graph, str], None], Iterable[str]]:
-    """The stages in order, each with the keys of its jobs."""
-    return {
-        download: graph.downloads,
-        weights: graph.weights,
-        decode: graph.environments,
-        train: graph.training,
-        forward: graph.plan.shards,
-        measure: graph.plan.measuring,
-        prune: graph.pruning,
-        example: filter(None, [graph.plan.example]),
-        gather: [""],
-        tables: [""],
-        figures: [""],
-    }
+SMALL = {f.__name__: f for f in (download, weights, decode, prune, example, tables, figures)}
 
 
-def run(plan: Path, stage: str, key: str | None = None) -> None:
+def run_job(graph: Graph, job: Job, forced: Forced) -> None:
+    """The larger stages each have a file in `jobs/`."""
+    jobs = forced.jobs(graph)
+    skips_work = job.stage in ("weights", "decode", "train", "forward", "measure")
+    with redoing(job, forced.run if job in jobs and skips_work else "") as redo:
+        if job.stage in SMALL:
+            SMALL[job.stage](graph, job, redo)
+        else:
+            module = importlib.import_module(f"shiftgauge.workflow.jobs.{job.stage}")
+            module.run(graph, job, redo, jobs)
+    if job.stage not in (*ENDINGS, "gather", "publish"):
+        write_bytes(job.output, b"")
+
+
+def run(plan: Path, stage: str, name: str = "", forced: str = "") -> None:
+    """One job, all jobs of a stage, or with the stage `all`, the whole study."""
     graph = Graph(Plan.load(plan))
-    stages = jobs(graph)
-    chosen = [function for function in stages if stage in (function.__name__, "all")]
-    if not chosen:
-        raise unknown("stage", stage, ["all", *(function.__name__ for function in stages)])
-    if key is None and train in chosen:
-        graph.claim()
-    for function in chosen:
-        for each in [key] if key else stages[function]:
-            function(graph, each)
+    if stage not in (*STAGES, "all"):
+        raise unknown("stage", stage, ["all", *STAGES])
+    for each in STAGES if stage == "all" else [stage]:
+        if name and name not in graph.jobs[each]:
+            raise unknown("job", name, graph.jobs[each])
+        for job in [graph.jobs[each][name]] if name else graph.jobs[each].values():
+            run_job(graph, job, Forced.read(forced))

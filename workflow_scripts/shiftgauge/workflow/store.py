@@ -1,7 +1,13 @@
-"""Where things lie in the store. Every name is a digest of what the file depends on."""
+"""Where things lie in the store. Every name holds a digest of what the file depends on."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+
+def slug(text: str) -> str:
+    """A user's name for something, made safe for a path, a wildcard and a shell."""
+    return re.sub(r"[^\w.+-]", "_", text).lstrip(".-")[:50] or "_"
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,10 @@ class Store:
     def checkpoint(self, model_id: str, step: int) -> Path:
         return self.model(model_id) / f"step-{step}.safetensors"
 
+    def record(self, model_id: str, step: int, key: str) -> Path:
+        """What is known of a checkpoint. It stays when the checkpoint is deleted."""
+        return self.model(model_id) / f"record-{step}-{key or 'own'}.json"
+
     def outputs(self, model_id: str, step: int, kind: str, key: str) -> Path:
         return self.model(model_id) / f"{kind}-{step}-{key}.safetensors"
 
@@ -31,32 +41,21 @@ class Store:
         """A file per study, listing the models whose checkpoints it keeps."""
         return self.root / "claims"
 
-    # What Snakemake sees. Deleting `jobs/` reruns the jobs, which find their work done.
+    @property
+    def studies(self) -> Path:
+        """A folder per study, with the plan of its results and of any later run."""
+        return self.root / "studies"
+
+    @property
+    def results(self) -> Path:
+        """Where results are made, before they replace a study's folder."""
+        return self.root / "results"
+
+    @property
+    def jobs(self) -> Path:
+        """What Snakemake sees. Deleting it reruns the jobs, which find their work done."""
+        return self.root / "jobs"
 
     @property
     def hashes(self) -> Path:
-        return self.root / "jobs/hashes.json"
-
-    def plan(self, key: str) -> Path:
-        return self.root / f"jobs/plans/{key}.json"
-
-    def downloaded(self, key: str) -> Path:
-        return self.root / f"jobs/download/{key}"
-
-    def trained(self, key: str) -> Path:
-        return self.root / f"jobs/train/{key}.json"
-
-    def forwarded(self, key: str, kind: str) -> Path:
-        return self.root / f"jobs/forward/{key}.{kind}.json"
-
-    def measured(self, family: str, key: str) -> Path:
-        return self.root / f"jobs/measure/{family}/{key}.parquet"
-
-    def example(self, key: str) -> Path:
-        return self.root / f"jobs/example/{key}.json"
-
-    def trigger(self, key: str) -> Path:
-        return self.root / f"jobs/stale/{key}"
-
-    def pruned(self, key: str) -> Path:
-        return self.root / f"jobs/prune/{key}"
+        return self.jobs / "hashes.json"

@@ -17,8 +17,10 @@ class Reservoir:
             self.slots[slots[i]] = rows[i], {name: c[i].copy() for name, c in columns.items()}
         self.seen += count
 
-    def finish(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """A random order of all rows that starts with the sample, and the sample's columns."""
+    def finish(self, count: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """A random order of `count` rows that starts with the sample, and the sample's columns."""
+        if not self.seen:
+            self.add(count, {})
         kept = [self.slots[slot] for slot in self.rng.permutation(len(self.slots))]
         first = np.array([row for row, _ in kept], int)
         rest = self.rng.permutation(np.setdiff1d(np.arange(self.seen), first))

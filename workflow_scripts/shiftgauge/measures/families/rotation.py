@@ -1,10 +1,7 @@
 """Target error of a linear head, fitted on source features, that tells quarter turns apart."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
-from torch import Tensor
 
 from shiftgauge.errors import Missing
 from shiftgauge.measures.case import Case, Sample, Values
@@ -31,7 +28,7 @@ def turned(sample: Sample, model: Classifier, count: int) -> heads.Rows:
 
 def fitted(
     source: Sample, model: Classifier, count: int, steps: int, penalty: float, seed: int
-) -> Callable[[Tensor], Tensor]:
+) -> heads.Heads:
     rows = turned(source, model, count)
     return heads.fit(rows, heads.cross_entropy, 4, steps=steps, penalty=penalty, seed=seed)
 

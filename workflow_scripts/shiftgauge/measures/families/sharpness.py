@@ -22,9 +22,99 @@ REFERENCE = "Jiang et al. 2019; Vedantam et al. 2021"
 SMALLEST, LARGEST, DROP = 2e-5, 2.0, 0.1
 
 
+class Search:
+    """Looks for a harmful perturbation of a model's weights, on a copy of the model.
+
+    A perturbation is held as `shares` in [−1, 1], one for each weight: δ = α·|w|·share.
+    """
+
+    def __init__(
+        self,
+        source: Labelled,
+        original: Classifier,
+        samples: int,
+        batch_size: int,
+        steps: int,
+        starts: int,
+        seed: int,
+    ) -> None:
+        self.batch_size, self.steps, self.starts, self.seed = batch_size, steps, starts, seed
+        self.model = copied(original).requires_grad_()
+        self.weights = list(self.model.parameters())
+        self.unperturbed = list(original.parameters())
+        self.images = source.images[:samples]
+        count = len(self.images)
+        self.labels = torch.tensor(source.labels[:count], device=self.model.device)
+        correct = np.sum(source.predictions[:count] == source.labels[:count])
+        self.needed = correct - DROP * count - 1e-9  # with fewer right, accuracy has dropped
+        self.first_gradients: list[Tensor] | None = None
+
+    def finds_drop(self, alpha: float) -> bool:
+        """Whether the ascent from any start lowers accuracy by more than DROP."""
+        for start in range(self.starts):
+            self._ascend(alpha, start)
+            if self._accuracy_dropped():
+                return True
+        return False
+
+    def _ascend(self, alpha: float, start: int) -> None:
+        """Projected sign-gradient ascent on the loss. Leaves the model perturbed."""
+        rng = np.random.default_rng([self.seed, start])
+        shares = self._initial_shares(start)
+        for step in range(self.steps):
+            self._perturb(shares, alpha)
+            rows = rng.permutation(len(self.images))[: self.batch_size]
+            if start == 0 and step == 0:
+                # Nothing is perturbed yet, so these gradients serve for every α.
+                if self.first_gradients is None:
+                    self.first_gradients = self._gradients(rows)
+                gradients = self.first_gradients
+            else:
+                gradients = self._gradients(rows)
+            for share, gradient in zip(shares, gradients, strict=True):
+                share.add_(gradient.sign_(), alpha=2.5 / self.steps).clamp_(-1, 1)
+        self._perturb(shares, alpha)
+
+    def _initial_shares(self, start: int) -> list[Tensor]:
+        """Start 0 is the weights themselves. The others are random points."""
+        shares = [torch.zeros_like(weight) for weight in self.unperturbed]
+        if start > 0:
+            generator = torch.Generator(self.model.device).manual_seed(self.seed + start)
+            for share in shares:
+                share.uniform_(-1, 1, generator=generator)
+        return shares
+
+    @torch.no_grad()
+    def _perturb(self, shares: list[Tensor], alpha: float) -> None:
+        """Set each of the copy's weights to w + α·|w|·share."""
+        for weight, w, share in zip(self.weights, self.unperturbed, shares, strict=True):
+            torch.addcmul(w, w.abs(), share, value=alpha, out=weight)
+
+    def _gradients(self, rows: np.ndarray) -> list[Tensor]:
+        """Of the summed loss on these rows of the images."""
+        self.model.zero_grad()
+        labels, done = self.labels[torch.from_numpy(rows)], 0
+        for x in self.model.batches(self.images[rows]):
+            logits = self.model(x).double()
+            F.cross_entropy(logits, labels[done : done + len(x)], reduction="sum").backward()
+            done += len(x)
+        return [torch.zeros_like(w) if w.grad is None else w.grad for w in self.weights]
+
+    @torch.no_grad()
+    def _accuracy_dropped(self) -> bool:
+        right, done = 0, 0
+        for x in self.model.batches(self.images):
+            right += int((self.model(x).argmax(1) == self.labels[done : done + len(x)]).sum())
+            done += len(x)
+            remaining = len(self.images) - done
+            if right >= self.needed or right + remaining < self.needed:
+                break  # the remaining images cannot change the answer
+        return bool(right < self.needed)
+
+
 def sharpness(
     source: Labelled,
-    original: Classifier,
+    model: Classifier,
     samples: int,
     batch_size: int,
     steps: int,
@@ -32,67 +122,19 @@ def sharpness(
     bisections: int,
     seed: int,
 ) -> float | Missing:
-    model, images = copied(original).requires_grad_(), source.images[:samples]
-    weights, centres = list(model.parameters()), list(original.parameters())
-    labels = torch.tensor(source.labels[: len(images)], device=model.device)
-    correct = np.sum((source.predictions == source.labels)[: len(images)])
-
-    def gradients(rows: np.ndarray) -> list[Tensor]:
-        model.zero_grad()
-        done, wanted = 0, labels[torch.from_numpy(rows)]
-        for x in model.batches(images[rows]):
-            F.cross_entropy(
-                model(x).double(), wanted[done : done + len(x)], reduction="sum"
-            ).backward()
-            done += len(x)
-        return [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
-
-    @torch.no_grad()
-    def move(shares: list[Tensor], alpha: float) -> None:
-        for weight, centre, share in zip(weights, centres, shares, strict=True):
-            torch.addcmul(centre, centre.abs(), share, value=alpha, out=weight)
-
-    @torch.no_grad()
-    def dropped() -> bool:
-        """Stops as soon as the remaining images cannot change the answer."""
-        needed, right, done = correct - DROP * len(images) - 1e-9, 0, 0
-        for x in model.batches(images):
-            right += int((model(x).argmax(1) == labels[done : done + len(x)]).sum())
-            done += len(x)
-            if not right < needed <= right + len(images) - done:
-                break
-        return bool(right < needed)
-
-    at_centre: list[Tensor] = []  # the first step from the weights themselves, whatever α is
-
-    def breaks(alpha: float, start: int) -> bool:
-        """Projected sign-gradient ascent, from the weights themselves or from a random point."""
-        rng = np.random.default_rng([seed, start])
-        generator = torch.Generator(model.device).manual_seed(seed + start)
-        shares = [torch.zeros_like(weight) for weight in centres]
-        for share in shares if start else []:
-            share.uniform_(-1, 1, generator=generator)
-        for step in range(steps):
-            move(shares, alpha)
-            rows = rng.permutation(len(images))[:batch_size]
-            if start or step:
-                uphill = gradients(rows)
-            else:
-                uphill = at_centre[:] = at_centre or gradients(rows)
-            for share, gradient in zip(shares, uphill, strict=True):
-                share.add_(gradient.sign_(), alpha=2.5 / steps).clamp_(-1, 1)
-        move(shares, alpha)
-        return dropped()
-
+    search = Search(source, model, samples, batch_size, steps, starts, seed)
     low, high = SMALLEST, LARGEST
     for _ in range(bisections):
         alpha = math.sqrt(low * high)
-        low, high = (low, alpha) if any(breaks(alpha, s) for s in range(starts)) else (alpha, high)
+        if search.finds_drop(alpha):
+            high = alpha
+        else:
+            low = alpha
     if low == SMALLEST:
         return Missing("accuracy drops at the smallest radius tried")
-    if high == LARGEST and not any(breaks(high, start) for start in range(starts)):
-        return 1 / high**2
-    return 1 / (low * high)
+    if high == LARGEST and not search.finds_drop(LARGEST):
+        return 1 / LARGEST**2
+    return 1 / (low * high)  # α is the geometric mean of the two
 
 
 def compute(

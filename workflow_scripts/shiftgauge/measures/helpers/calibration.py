@@ -1,26 +1,36 @@
 """Temperature scaling, and the two confidence estimators that several families build on."""
 
+from functools import cache
+
 import numpy as np
 
 from shiftgauge.measures.case import Labelled, Sample, log_softmax
 
+COLDEST, HOTTEST = 0.01, 100.0
+
 
 def temperature(validation: Labelled) -> float:
     """The T in [0.01, 100] with the least cross-entropy. With no errors there is none: 1."""
+    from scipy.optimize import brentq  # slow to import, and `estimate` does not need it
+
     if not validation.error:
         return 1.0
-    z = validation.logits - np.take_along_axis(validation.logits, validation.labels[:, None], 1)
-    low, high, beta = 0.01, 100.0, 1.0
-    for _ in range(100):  # Newton's method on the convex loss in 1/T, kept inside a bracket
-        p = np.exp(log_softmax(beta * z))
-        mean = (p * z).sum(1)
-        slope, curvature = mean.mean(), ((p * z * z).sum(1) - mean**2).mean()
-        low, high = (beta, high) if slope < 0 else (low, beta)
-        step = slope / curvature if curvature > 0 else np.inf
-        if not slope or abs(step) < 1e-9 * beta or high - low < 1e-9 * beta:
-            break
-        beta = beta - step if low < beta - step < high else np.sqrt(low * high)
-    return float(1 / beta)
+    z = validation.logits - validation.logits.max(1, keepdims=True)
+    of_label = z[np.arange(len(z)), validation.labels]
+
+    @cache
+    def slope(log_t: float) -> float:
+        """Of the cross-entropy, with respect to 1/T. It falls as T rises, and is 0 at the best."""
+        weights = np.exp(z / np.exp(log_t))
+        expected = np.einsum("nk,nk->n", weights, z) / weights.sum(1)
+        return float(np.mean(expected - of_label))
+
+    if slope(0.0) == 0:  # as when all logits are equal, and every T is as good
+        return 1.0
+    limit = HOTTEST if slope(0.0) > 0 else COLDEST
+    if slope(np.log(limit)) * slope(0.0) >= 0:  # the loss falls all the way to the limit
+        return limit
+    return float(np.exp(brentq(slope, 0.0, np.log(limit), xtol=1e-9)))
 
 
 def scaled(sample: Sample, validation: Labelled) -> np.ndarray:

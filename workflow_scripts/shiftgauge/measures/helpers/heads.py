@@ -3,21 +3,22 @@
 Features are standardised on the fitted rows and divided by √D. The loss is the mean over rows plus
 `penalty` × ‖W‖² / 2N, so a penalty of 1 is a standard normal prior on the weights. Linear heads are
 fitted by L-BFGS until they converge, MLPs by Adam.
+
+Shapes are written with P problems, C heads per problem, D features, K outputs and N rows.
 """
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from shiftgauge.errors import Missing
-from shiftgauge.training.optimiser import Optimiser
 
 FEWEST = 10  # rows a side, so that the 20% test part has two
 
@@ -33,9 +34,11 @@ class Rows:
     @staticmethod
     def of(problems: Sequence[tuple[np.ndarray, np.ndarray]], device: torch.device) -> "Rows":
         def padded(arrays: list[np.ndarray]) -> Tensor:
-            return torch.nn.utils.rnn.pad_sequence([*map(torch.tensor, arrays)], True).to(device)
+            tensors = [torch.tensor(array) for array in arrays]
+            return pad_sequence(tensors, batch_first=True).to(device)
 
-        x, y = (padded([problem[i] for problem in problems]) for i in (0, 1))
+        x = padded([features for features, _ in problems])
+        y = padded([labels for _, labels in problems])
         weight = padded([np.full(len(labels), 1 / len(labels)) for _, labels in problems])
         return Rows(x.float().mT.contiguous(), y.long(), weight.float())
 
@@ -54,43 +57,102 @@ def two_samples(
     fitted: list[tuple[np.ndarray, np.ndarray]] = []
     tested: list[tuple[np.ndarray, np.ndarray]] = []
     for turn, ((a, a_labels), (b, b_labels)) in enumerate(pairs):
-        if (size := min(len(a), len(b))) < FEWEST:
+        size = min(len(a), len(b))
+        if size < FEWEST:
             raise Missing(f"needs {FEWEST} examples of each source and of the target")
-        order = np.roll(np.arange(size), -turn * (size // 5))
-        for rows, into in ((order[size // 5 :], fitted), (order[: size // 5], tested)):
-            into.append((np.vstack([a[rows], b[rows]]), np.r_[a_labels[rows], b_labels[rows]]))
+        fifth = size // 5
+        order = np.roll(np.arange(size), -turn * fifth)
+        for rows, into in ((order[fifth:], fitted), (order[:fifth], tested)):
+            features = np.concatenate([a[rows], b[rows]])
+            labels = np.concatenate([a_labels[rows], b_labels[rows]])
+            into.append((features, labels))
     return Rows.of(fitted, device), Rows.of(tested, device)
 
 
 def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
+    """Logits (P, C, K, N) and labels (P, N) → each head's loss on each row, (P, C, N)."""
     return -logits.log_softmax(2).take_along_dim(y[:, None, None], 2)[:, :, 0]
 
 
 def mistakes(logits: Tensor, y: Tensor) -> Tensor:
+    """Logits (P, C, K, N) and labels (P, N) → where each head is wrong, (P, C, N)."""
     return logits.argmax(2) != y[:, None]
 
 
-class _LBFGS(torch.optim.LBFGS):
-    def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Without the inherited method's 0.8 s of importing the compiler."""
-        self.param_groups.append(self.defaults | param_group)
+class Heads:
+    """`copies` random heads for each problem in `rows`, with layers of the given `widths`."""
+
+    def __init__(self, rows: Rows, copies: int, widths: Sequence[int], seed: int) -> None:
+        self.centre = rows.mean(rows.x)[..., None]
+        spread = rows.mean((rows.x - self.centre).square()).sqrt()[..., None]
+        varies = spread > 1e-5 * self.centre.abs() + 1e-20
+        self.scale = torch.where(varies, 1 / spread, 0)  # a constant feature is ignored
+
+        problems, features, _ = rows.x.shape
+        generator = torch.Generator().manual_seed(seed)
+        self.matrices: list[Tensor] = []
+        self.biases: list[Tensor] = []
+        for inputs, outputs in itertools.pairwise([features, *widths]):
+            matrix = torch.randn(problems, copies, outputs, inputs, generator=generator)
+            bias = torch.zeros(problems, copies, outputs, 1)
+            self.matrices.append(matrix.to(rows.x.device).requires_grad_())
+            self.biases.append(bias.to(rows.x.device).requires_grad_())
+
+    def standardise(self, features: Tensor) -> Tensor:
+        return (features - self.centre) * self.scale / math.sqrt(features.shape[1])
+
+    def logits(self, standardised: Tensor) -> Tensor:
+        # A problem's heads share their input, so their first layers are one matrix product.
+        matrix, bias = self.matrices[0], self.biases[0]
+        z = torch.baddbmm(bias.flatten(1, 2), matrix.flatten(1, 2), standardised)
+        z = z.unflatten(1, matrix.shape[1:3])
+        for matrix, bias in zip(self.matrices[1:], self.biases[1:], strict=True):
+            gain = math.sqrt(2 / matrix.shape[-1])  # He's scaling, as weights are standard normal
+            z = (matrix * gain) @ F.leaky_relu(z) + bias
+        return z
+
+    def squared_norm(self) -> Tensor:
+        """‖W‖² of all of each problem's heads, (P,)."""
+        return torch.stack([matrix.square().sum((1, 2, 3)) for matrix in self.matrices]).sum(0)
+
+    @torch.no_grad()
+    def __call__(self, features: Tensor) -> Tensor:
+        """Features (P, D, N) → logits (P, C, K, N)."""
+        return self.logits(self.standardise(features))
 
 
-def _lbfgs(loss: Callable[[], Tensor], weights: list[Tensor], steps: int) -> None:
-    def closure() -> Tensor:
-        for weight in weights:
-            weight.grad = None
-        (value := loss()).backward()
+def _set_gradients(value: Tensor, weights: list[Tensor]) -> None:
+    """Without the optimiser's `zero_grad`, whose overhead shows on heads this small."""
+    for weight in weights:
+        weight.grad = None
+    value.backward()
+
+
+def _lbfgs(objective: Callable[[], Tensor], weights: list[Tensor], steps: int) -> None:
+    optimiser = torch.optim.LBFGS(
+        weights,
+        max_iter=steps,
+        tolerance_grad=1e-5,
+        tolerance_change=1e-7,
+        history_size=8,
+        line_search_fn="strong_wolfe",
+    )
+
+    def evaluate() -> Tensor:
+        value = objective()
+        _set_gradients(value, weights)
         return value.detach()
 
-    _LBFGS(weights, 1, steps, None, 1e-5, 1e-7, 8, "strong_wolfe").step(closure)
+    optimiser.step(evaluate)
 
 
-def _adam(loss: Callable[[], Tensor], weights: list[Tensor], steps: int) -> None:
-    optimiser = Optimiser(weights, "adam", 0.0, beta2=0.99)
+def _adam(objective: Callable[[], Tensor], weights: list[Tensor], steps: int) -> None:
+    """The learning rate falls from 0.2 to 0 along a cosine."""
+    rate = torch.zeros((), device=weights[0].device)
+    optimiser = torch.optim.Adam(weights, rate, betas=(0.9, 0.99), fused=True)
     for step in range(steps):
-        optimiser.rate.fill_(0.1 * (1 + math.cos(math.pi * step / steps)))
-        loss().backward()
+        rate.fill_(0.1 * (1 + math.cos(math.pi * step / steps)))
+        _set_gradients(objective(), weights)
         optimiser.step()
 
 
@@ -104,38 +166,19 @@ def fit(
     steps: int,
     penalty: float,
     seed: int,
-) -> Callable[[Tensor], Tensor]:
-    """Fit `copies` heads per problem. `loss` maps logits (P, C, K, N) and y to (P, C, N).
+) -> Heads:
+    """Fit `copies` heads per problem. `loss` maps logits (P, C, K, N) and y to (P, C, N)."""
+    features = rows.x.shape[1]
+    hidden = [max(4, features // divisor) for divisor in (2, 4, 4)] if mlp else []
+    heads = Heads(rows, copies, [*hidden, outputs], seed)
+    x = heads.standardise(rows.x)
+    strength = penalty / 2 * rows.weight[:, 0]  # penalty / 2N, for each problem's own N
 
-    Returns the heads, as a function from features (P, D, N) to logits.
-    """
-    count, size, _ = rows.x.shape
-    centre = rows.mean(rows.x)[..., None]
-    spread = rows.mean((rows.x - centre).square()).sqrt()[..., None]
-    scale = torch.where(spread > 1e-5 * centre.abs() + 1e-20, 1 / spread, 0)  # 0 if constant
-    hidden = [max(4, size // divisor) for divisor in (2, 4, 4)] if mlp else []
-    generator, device = torch.Generator().manual_seed(seed), rows.x.device
-    matrices = [
-        torch.randn(count, copies, out, into, generator=generator).to(device).requires_grad_()
-        for into, out in itertools.pairwise([size, *hidden, outputs])
-    ]
-    biases = [torch.zeros_like(matrix[..., :1], requires_grad=True) for matrix in matrices]
+    def objective() -> Tensor:
+        """The problems share no weights, so minimising their sum fits each of them."""
+        regulariser = strength @ heads.squared_norm()
+        return rows.mean(loss(heads.logits(x), rows.y)).sum() + regulariser
 
-    def standard(x: Tensor) -> Tensor:
-        return (x - centre) * scale / math.sqrt(size)
-
-    def logits(x: Tensor) -> Tensor:
-        z = torch.baddbmm(biases[0].flatten(1, 2), matrices[0].flatten(1, 2), x)
-        z = z.unflatten(1, (copies, -1))
-        for matrix, bias in zip(matrices[1:], biases[1:], strict=True):
-            z = (matrix * math.sqrt(2 / matrix.shape[-1])) @ F.leaky_relu(z) + bias
-        return z
-
-    x, strength = standard(rows.x), penalty / 2 * rows.weight[:, 0]
-
-    def total() -> Tensor:
-        squares = torch.stack([matrix.square().sum((1, 2, 3)) for matrix in matrices]).sum(0)
-        return rows.mean(loss(logits(x), rows.y)).sum() + strength @ squares
-
-    (_adam if mlp else _lbfgs)(total, matrices + biases, steps)
-    return torch.no_grad()(lambda features: logits(standard(features)))
+    minimise = _adam if mlp else _lbfgs
+    minimise(objective, heads.matrices + heads.biases, steps)
+    return heads

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,33 +12,26 @@ from shiftgauge import __version__
 from shiftgauge.analysis.layout import RESULTS_VERSION
 from shiftgauge.files import atomic, read_json, write_bytes
 from shiftgauge.measures.evaluate import Result, settle
-from shiftgauge.measures.registry import Family
-from shiftgauge.workflow.plan import Plan, PlannedStudy
+from shiftgauge.measures.registry import BUILT_IN, Family
+from shiftgauge.workflow.forcing import Redo
+from shiftgauge.workflow.graph import Graph, Job
+from shiftgauge.workflow.jobs.measure import values_of
+from shiftgauge.workflow.lacking import read_output, record_of
+from shiftgauge.workflow.plan import Plan, PlannedStudy, Shard
+from shiftgauge.workflow.store import Store
 
 RECORDED = ("seconds", "device", "training_version", "shiftgauge_version", "torch_version")
 COLUMNS = ["dataset", "condition", "model_id", "step", "target", "measure", "value", "reason"]
 
 
-def _models(plan: Plan) -> Iterator[dict[str, Any]]:
-    for key, shard in plan.shards.items():
-        planned, records = plan.studies[shard.study], read_json(plan.store.forwarded(key, "logits"))
+def _models(graph: Graph) -> Iterator[dict[str, Any]]:
+    for shard in graph.plan.shards.values():
+        origin = graph.origins[shard.study]
         for model in shard.models:
-            record, step = records[f"{model.id}/{model.steps[-1]}"], model.steps[-1]
-            row: dict[str, Any] = {"dataset": planned.study.dataset, "condition": shard.condition}
+            record, step = record_of(graph.store, model, model.steps[-1]), model.steps[-1]
+            row: dict[str, Any] = {"dataset": origin.study.dataset, "condition": shard.condition}
             row |= {"model_id": model.id, "trial": model.trial, "split": model.split, "steps": step}
-            row["algorithm"] = model.run.algorithm if model.run else "ERM"
-            if model.recipe:
-                row |= {"network": planned.architecture.name, "dropout": model.dropout}
-                row |= model.recipe.model_dump()
-                row["checkpoint"] = str(
-                    plan.store.checkpoint(model.id, step).relative_to(plan.store.root)
-                )
-            elif model.run:
-                theirs = {"learning_rate": "lr", "dropout": "resnet_dropout"}
-                for name in ("learning_rate", "batch_size", "weight_decay", "dropout"):
-                    row[name] = model.run.hparams.get(theirs.get(name, name))
-                row["checkpoint"] = str(model.run.folder / "model.pkl")
-            row |= {name: record.get(name) for name in RECORDED}
+            row |= origin.description(model) | {name: record.get(name) for name in RECORDED}
             yield row | {"weights": record["checksum"], "unusable": record["unusable"] or None}
 
 
@@ -54,12 +46,12 @@ def _settled(family: Family, rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(value=[results[k][n] for k, n in zip(keys, rows["measure"], strict=True)])
 
 
-def _values(plan: Plan, name: str) -> Iterator[pd.DataFrame]:
-    planned = plan.studies[name]
-    jobs: dict[str, list[Path]] = {}
-    for key, job in plan.measuring.items():
-        if plan.shards[job.shards[0]].study == name:
-            jobs.setdefault(job.family, []).append(plan.store.measured(job.family, key))
+def _values(graph: Graph, name: str) -> Iterator[pd.DataFrame]:
+    plan, planned = graph.plan, graph.plan.studies[name]
+    jobs: dict[str, list[Job]] = {}
+    for key, job in plan.family_jobs.items():
+        if plan.study_of(job) is planned:
+            jobs.setdefault(job.family, []).append(graph.measures[key])
     shards = [shard for shard in plan.shards.values() if shard.study == name]
     places = pd.DataFrame(
         (model.id, shard.condition, number, target)
@@ -67,8 +59,8 @@ def _values(plan: Plan, name: str) -> Iterator[pd.DataFrame]:
         for model in shard.models
         for number, target in enumerate(shard.targets)
     ).set_axis(["model_id", "condition", "place", "target"], axis=1)
-    for family, paths in jobs.items():
-        rows = pa.concat_tables(pq.ParquetFile(path).read() for path in paths).to_pandas()
+    for family, own in jobs.items():
+        rows = pa.concat_tables(values_of(graph, job) for job in own).to_pandas()
         if rows["measure"].str.startswith("_").any():
             rows = _settled(planned.families[family].family, rows)
         rows = rows[rows["measure"].isin(planned.measures)]
@@ -78,12 +70,21 @@ def _values(plan: Plan, name: str) -> Iterator[pd.DataFrame]:
         yield rows.merge(places, on=["model_id", "place"])
 
 
+def _scored(store: Store, shard: Shard) -> dict[str, int]:
+    """How many rows each target's error is counted on, from the first usable model's logits."""
+    for model, step in shard.checkpoints():
+        if not record_of(store, model, step)["unusable"]:
+            path = store.outputs(model.id, step, "logits", shard.outputs)
+            return {t: len(read_output(path, f"scoring/{i}")) for i, t in enumerate(shard.targets)}
+    return {}
+
+
 def _describe(plan: Plan, name: str, planned: PlannedStudy) -> dict[str, Any]:
-    scored: dict[str, int] = {}
-    for key, shard in plan.shards.items():
-        if shard.study == name:
-            record = next(iter(read_json(plan.store.forwarded(key, "logits")).values()))
-            scored |= dict(zip(shard.targets, record["scored"], strict=True))
+    shards = [shard for shard in plan.shards.values() if shard.study == name]
+    scored = {target: 0 for shard in shards for target in shard.targets}
+    for shard in shards:
+        if not all(scored[target] for target in shard.targets):
+            scored |= _scored(plan.store, shard)
     return {
         "study": planned.study.model_dump(mode="json", exclude={"extends", "combines", "settings"}),
         "settings": {family: entry.settings for family, entry in planned.families.items()},
@@ -94,15 +95,17 @@ def _describe(plan: Plan, name: str, planned: PlannedStudy) -> dict[str, Any]:
     }
 
 
-def gather(plan: Plan) -> None:
+def run(graph: Graph, job: Job, redo: Redo, forced: set[Job]) -> None:
+    plan, examples = graph.plan, list(graph.jobs["example"].values())
+
     def write(table: pd.DataFrame, name: str) -> None:
         arrow = pa.Table.from_pandas(table, preserve_index=False)
         stamp = {"shiftgauge_format_version": str(RESULTS_VERSION), "shiftgauge_label": plan.label}
-        with atomic(plan.results / f"{name}.parquet") as temporary:
+        with atomic(graph.staging / f"{name}.parquet") as temporary:
             pq.write_table(arrow.replace_schema_metadata(stamp), temporary, compression="zstd")
 
-    write(pd.DataFrame(_models(plan)), "models")
-    values = pd.concat(rows for name in plan.studies for rows in _values(plan, name))
+    write(pd.DataFrame(_models(graph)), "models")
+    values = pd.concat(rows for name in plan.studies for rows in _values(graph, name))
     values = values.sort_values(["dataset", "condition", "measure", "model_id", "step", "number"])
     write(values.loc[values["view"] == "target", COLUMNS], "measures")
     write(values.loc[values["view"] == "control", COLUMNS].assign(target="source"), "control")
@@ -112,6 +115,7 @@ def gather(plan: Plan) -> None:
         name: {
             "family": entry.family.name,
             "estimates_error": name in entry.family.estimates,
+            "own": entry.family.path.parent != BUILT_IN,
             "sees_labels": "target_labels" in entry.family.needs,
         }
         for planned in plan.studies.values()
@@ -127,6 +131,6 @@ def gather(plan: Plan) -> None:
         "experiment": plan.experiment,
         "datasets": {s.study.dataset: _describe(plan, name, s) for name, s in plan.studies.items()},
         "measures": measures,
-        "example": read_json(plan.store.example(plan.example)) if plan.example else None,
+        "example": read_json(examples[0].output) if examples else None,
     }
-    write_bytes(plan.results / "study.json", json.dumps(about, indent=1).encode())
+    write_bytes(job.output, json.dumps(about, indent=1).encode())

@@ -1,0 +1,65 @@
+"""A working folder that commit 664ac1d made: the study `lean` keeps only logits, `kept` all."""
+
+import shutil
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+from project import ROOT, Project
+from shiftgauge import cli
+
+WHERE = ["model_id", "target", "measure"]
+
+
+@pytest.fixture
+def released(tmp_path):
+    with tarfile.open(ROOT / "tests/stored/study-664ac1d.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    shutil.copytree(tmp_path / "results", tmp_path / "then")
+    return Project(tmp_path, yaml.safe_load((tmp_path / "config.yaml").read_text()))
+
+
+def then_and_now(project, study, table="measures"):
+    paths = (project.folder / f"{each}/{study}/{table}.parquet" for each in ("then", "results"))
+    then, now = map(pd.read_parquet, paths)
+    if "measure" in now:
+        now = now[now["measure"].isin(then["measure"])].reset_index(drop=True)
+    return then, now[then.columns]
+
+
+@pytest.mark.parametrize(("study", "new"), [("lean", {"estimate"}), ("kept", set())])
+def test_it_opens_with_no_training_and_no_lost_value(released, study, new):
+    """If a family is computed again though its values are the same, update released.json."""
+    times = set(released.files("**/*").values())
+    released.run("--config", f"study={study}")
+    assert "Training 0" in released.job_logs("train") and "other settings" not in released.output
+    written = [path for path, time in released.files("**/*.*").items() if time not in times]
+    assert {path.name.split("-")[0] for path in written} == {"record", *new}
+    for table in ("models", "measures", "control", "noise"):
+        pd.testing.assert_frame_equal(*then_and_now(released, study, table), check_exact=True)
+
+
+def test_values_of_a_measure_that_was_edited_since_are_not_taken_over(released):
+    (released.folder / "helper.py").write_text("def spread(sample):\n    return 1.0\n")
+    released.run("--config", "measures=margin")
+    now = pd.read_parquet(released.folder / "results/lean/measures.parquet")
+    assert set(now.query("measure == 'margin'")["value"]) == {1}
+
+
+def test_its_results_rebuild(released):
+    assert cli.main(["rebuild", str(released.folder / "results")]) == 0
+    assert "jacobian" in (released.folder / "results/lean/tables/leaderboard.csv").read_text()
+
+
+def test_todays_code_computes_the_same_values_from_the_images(released):
+    """This pins every layer and family. Other CPUs round differently, which can flip a count."""
+    shutil.rmtree(released.folder / "store")
+    released.run("--config", "shard_size=3")
+    then, now = then_and_now(released, "lean")
+    pd.testing.assert_frame_equal(then[WHERE], now[WHERE])
+    close = np.isclose(then["value"], now["value"], rtol=0.01, atol=1e-4, equal_nan=True)
+    counted = then["measure"].str.contains("_div|lambda|bound|rotation|sharpness")
+    assert close[~counted].all() and close[counted].mean() > 0.7

@@ -1,0 +1,113 @@
+"""A study's caption, worked out from the settings that ran and the published protocol's."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from shiftgauge.errors import unknown
+from shiftgauge.measures.registry import Registry
+from shiftgauge.models.architecture import DIGITS
+from shiftgauge.workflow import bundle, config_files
+from shiftgauge.workflow.config import DRAWN, Study, bounds, resolve
+from shiftgauge.workflow.plan import Plan, PlannedStudy, Shard
+
+PUBLISHED = ("rotated-mnist", "pacs", "vlcs", "office-home", "projnorm-cifar10")
+SIZES = ("samples", "steps", "batch_size", "passes", "bisections", "folds", "copies")
+
+
+@cache
+def _protocols() -> dict[str, Study]:
+    """As the project defines them, whatever the user's config says."""
+    defaults = config_files.read(bundle.DEFAULTS)
+    defaults["studies"]["all"] = {"combines": PUBLISHED}
+    return resolve(defaults | {"study": "all"})[1]
+
+
+def _protocol_of(study: Study) -> Study | None:
+    if study.protocol and study.protocol not in PUBLISHED:
+        raise unknown("protocol", study.protocol, PUBLISHED)
+    same_data = (each for each in _protocols().values() if each.dataset == study.dataset)
+    return _protocols()[study.protocol] if study.protocol else next(same_data, None)
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def _drawn(name: str, distribution: str | list[float]) -> str:
+    low, high = bounds(distribution)
+    low, high = (int(low), int(high)) if name == "batch_size" else (low, high)
+    return f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}"
+
+
+def _network(planned: PlannedStudy) -> str:
+    study, network = planned.study, planned.study.network
+    name = f"digit network of width {network.width}" if network.name == DIGITS else network.name
+    name += " from scratch" * (network.weights == "random" and network.name != DIGITS)
+    size = network.input_size or study.image_size * planned.dataset.reader.resizes
+    return f"{name} at {size} px" if size else name
+
+
+def _training(study: Study, usual: Study) -> Iterator[str]:
+    """The steps, and whatever else is unusual."""
+    yield _counted(study.training.steps, "step")
+    theirs = usual.training.model_dump()
+    for name, value in study.training.model_dump(exclude={"steps", "precision"}).items():
+        if value != theirs[name]:
+            shown = _drawn(name, value) if name in DRAWN else str(value).lower()
+            yield f"{name.replace('_', ' ')} {shown}"
+
+
+def _smaller_measures(planned: PlannedStudy, protocol: Study) -> bool:
+    for name, entry in planned.families.items():
+        theirs = entry.family.resolved(protocol.settings.get(name, {}))
+        if any(entry.settings[key] < theirs[key] for key in SIZES if theirs.get(key)):
+            return True
+    return planned.study.samples < protocol.samples
+
+
+def _is_smaller(planned: PlannedStudy, shards: list[Shard], protocol: Study) -> bool:
+    study, models = planned.study, sum(len(shard.models) for shard in shards)
+    conditions = len(planned.dataset.reader.conditions([]))
+    if len({shard.condition for shard in shards}) < conditions:
+        return True
+    if models < conditions * protocol.trials * protocol.splits:
+        return True
+    if study.domainbed:
+        return False
+
+    def sizes(each: Study) -> tuple[float, ...]:
+        pixels = each.network.input_size or each.image_size * planned.dataset.reader.resizes
+        return each.training.steps, bounds(each.training.batch_size)[1], each.network.width, pixels
+
+    return any(ours < theirs for ours, theirs in zip(sizes(study), sizes(protocol), strict=True))
+
+
+def _settings(planned: PlannedStudy, shards: list[Shard], usual: Study, measures: int) -> list[str]:
+    study, models = planned.study, sum(len(shard.models) for shard in shards)
+    words = (
+        ["DomainBed's runs"] if study.domainbed else [_network(planned), *_training(study, usual)]
+    )
+    conditions = len({shard.condition for shard in shards})
+    words.append(f"{_counted(models, 'model')} in {_counted(conditions, 'condition')}")
+    if len(planned.measures) < measures:
+        words.append(f"{len(planned.measures)} of {measures} measures")
+    return words
+
+
+def label_of(plan: Plan, registry: Registry) -> str:
+    """It starts with "Reduced study:" if any part is smaller than its protocol."""
+    parts, reduced = [], False
+    for name, planned in plan.studies.items():
+        study, protocol = planned.study, _protocol_of(planned.study)
+        shards = [shard for shard in plan.shards.values() if shard.study == name]
+        words = _settings(planned, shards, protocol or Study(), len(registry.measures))
+        if protocol and (smaller_measures := _smaller_measures(planned, protocol)):
+            words.append("measures at smaller settings")
+        if protocol and (smaller_measures or _is_smaller(planned, shards, protocol)):
+            reduced = True
+        reduced = reduced or bool(study.reduced)
+        parts.append(", ".join(filter(None, (study.dataset, *words, study.reduced))))
+    if len(parts) > 3:
+        models = sum(len(shard.models) for shard in plan.shards.values())
+        parts = [f"{_counted(models, 'model')} on {len(parts)} datasets"]
+    return f"{'Reduced study' if reduced else 'Study'}: {'; '.join(parts)}."

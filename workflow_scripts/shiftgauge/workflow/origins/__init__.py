@@ -1,0 +1,13 @@
+"""Where a study's models come from. Each origin is one file with a subclass of `Origin`."""
+
+from shiftgauge.workflow.origins.base import Origin
+from shiftgauge.workflow.origins.domainbed_sweep import DomainBedSweep
+from shiftgauge.workflow.origins.trained import Trained
+from shiftgauge.workflow.plan import PlannedStudy
+from shiftgauge.workflow.store import Store
+
+ORIGINS: list[type[Origin]] = [DomainBedSweep, Trained]  # the first that serves a study is its own
+
+
+def origin_of(planned: PlannedStudy, store: Store) -> Origin:
+    return next(each for each in ORIGINS if each.serves(planned.study))(planned, store)

@@ -1,0 +1,82 @@
+"""Finding jobs that have work to do although their output exists. Nothing here writes.
+
+Checkpoints, logits and the like are not outputs that Snakemake knows, so that it never deletes
+one. It therefore cannot notice that one is gone or was replaced.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+
+from shiftgauge.analysis import layout
+from shiftgauge.workflow.graph import Graph, Job
+
+STAMP = ".made-from"  # in a results folder: the key of what it holds
+
+
+class Outdated:
+    def __init__(self, graph: Graph, forced: set[Job]) -> None:
+        self.graph, self.plan, self.store, self.forced = graph, graph.plan, graph.store, forced
+        self.exists = cache(lambda job: job.output.exists())
+        self.has_work = cache(self._has_work)
+
+    def _any_runs(self, jobs: Iterable[Job]) -> bool:
+        return any(job in self.forced or not self.exists(job) or self.has_work(job) for job in jobs)
+
+    def _has_work(self, job: Job) -> bool:
+        if not self.exists(job):
+            return False  # Snakemake sees that by itself
+        match job.stage:
+            case "download":
+                dataset, name = job.subject
+                lost = dataset.reader.destination(name)
+            case "weights":
+                lost = self.store.weights(job.subject.architecture.pretrained)
+            case "decode":
+                lost = self.store.environment(job.subject.key)
+            case "train":
+                return self._lacks_checkpoints(job)
+            case "forward":
+                return self._lacks_outputs(job)
+            case "gather":
+                return not all(map(self.exists, job.inputs))
+            case "publish":
+                return self._lacks_results(job)
+            case _:
+                return False
+        return not lost.exists() and self._any_runs(job.readers)
+
+    def _lacks_checkpoints(self, job: Job) -> bool:
+        shard, done = self.plan.shards[job.subject], job.output.stat().st_mtime
+        origin, absent = self.graph.origins[shard.study], False
+        for model, step in shard.checkpoints():
+            if not self.store.record(model.id, step, model.checked_against).exists():
+                return True
+            if path := origin.stored(model, step):
+                try:
+                    # Another study may have trained a lost model again, to other weights on a GPU.
+                    if path.stat().st_mtime > done:
+                        return True
+                except FileNotFoundError:
+                    absent = True
+        readers = job.readers + self.graph.needing("model", job.subject)
+        return absent and (origin.study.keeps_checkpoints or self._any_runs(readers))
+
+    def _lacks_outputs(self, job: Job) -> bool:
+        shard = self.plan.shards[job.subject]
+
+        def lacks(kind: str) -> bool:
+            files = (
+                self.store.outputs(m.id, s, kind, shard.outputs) for m, s in shard.checkpoints()
+            )
+            return not all(file.exists() for file in files)
+
+        kept = self.plan.studies[shard.study].study.keeps_features
+        wanted = kept or self._any_runs(self.graph.needing("features", job.subject))
+        return lacks("logits") or (wanted and lacks("features"))
+
+    def _lacks_results(self, job: Job) -> bool:
+        stamp, names = self.plan.results / STAMP, layout.files(self.plan.experiment)
+        current = stamp.exists() and stamp.read_text() == self.graph.results_key
+        folders = self.plan.results, self.graph.staging
+        whole = all((folder / name).exists() for folder in folders for name in names)
+        return not (current and whole and all(map(self.exists, job.inputs)))
