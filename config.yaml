@@ -134,6 +134,16 @@ studies:
       rotation: {samples: 150, steps: 100}
       invariance: {samples: 48}
 
+  # The paper's 3,000 models of PACS as linear heads on a frozen encoder, for a laptop.
+  pacs-dinov2:
+    extends: pacs
+    network: {name: facebook/dinov2-small, frozen: true}
+    training: {learning_rate: "10^U(-5, -2)"}
+    measures: # those that need only logits
+      [entropy, confidence, "atc*", doc, prediction_matrix, cot, mano, estimate, agreement, aline,
+       ensemble_disagreement]
+    memory_mb: 8000
+
   # The Projection Norm experiment, offline: each model against 50 corrupted test sets.
   projnorm-quick:
     dataset: CorruptedMNIST-5k

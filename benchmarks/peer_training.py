@@ -82,6 +82,6 @@ def training(args: argparse.Namespace) -> None:
     for precision in args.precision:
         chosen = [recipe.model_copy(update={"precision": precision}) for recipe in recipes]
         with multiprocessing.get_context("spawn").Manager() as manager, jobs(JOBS) as pool:
-            work = planned.dataset, planned.architecture.name, chosen, manager.Barrier(JOBS)
+            work = planned.dataset, planned.architectures[0].name, chosen, manager.Barrier(JOBS)
             ours = max(job.result() for job in [pool.submit(our_job, *work) for _ in range(JOBS)])
         compare(f"{args.study}, {precision}", theirs, ours)

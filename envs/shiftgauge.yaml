@@ -8,6 +8,8 @@ dependencies:
   - torchvision>=0.26
   - timm>=1.0.20
   - safetensors
+  - transformers>=5
+  - charset-normalizer
   - filelock
   - jinja2
   - matplotlib-base>=3.10
@@ -19,6 +21,8 @@ dependencies:
   - pot
   - pyarrow
   - pydantic>=2.8
+  - pyyaml
+  - scikit-learn
   - scipy
   - tabulate
   - tqdm

@@ -43,3 +43,23 @@ rule decode:
         ENVIRONMENT
     shell:
         launch.command("decode")
+
+
+rule encode:
+    input:
+        launch.inputs("encode"),
+    output:
+        launch.output("encode"),
+    log:
+        launch.log("encode"),
+    benchmark:
+        launch.log("encode", "tsv")
+    conda:
+        ENVIRONMENT
+    threads: launch.asks("encode", "threads")
+    resources:
+        gpu=launch.asks("encode", "gpu"),
+        mem_mb=launch.asks("encode", "mem_mb"),
+        runtime=launch.asks("encode", "runtime"),
+    shell:
+        launch.command("encode")

@@ -55,7 +55,7 @@ def write_results(folder, datasets, models=40, seed=0):
     long["reason"] = np.where(long["value"].isna(), "a <reason>", None)
     folder.mkdir(parents=True, exist_ok=True)
     listed = rows.drop_duplicates("model_id").assign(
-        steps=9, unusable=None, device="CPU", seconds=1.0, torch_version="2"
+        split=0, steps=9, unusable=None, device="CPU", seconds=1.0, torch_version="2"
     )
     tables = {
         "models": listed,
@@ -85,4 +85,65 @@ def write_results(folder, datasets, models=40, seed=0):
         },
     }
     (folder / "study.json").write_text(json.dumps(about))
+    return folder
+
+
+def add_own(folder, name, values, **about):
+    """Add a user's measure: `values` of the target errors, in the order of the file."""
+    long = pd.read_parquet(folder / "measures.parquet")
+    errors = long[long["measure"] == "target_error"]
+    own = errors.assign(measure=name, value=values(errors["value"].to_numpy()))
+    pd.concat([long, own]).to_parquet(folder / "measures.parquet", index=False)
+    plain = {"family": name, "estimates_error": False, "sees_labels": False, "own": True}
+    measures = json.loads((folder / "study.json").read_text())["measures"]
+    change_study(folder, measures=measures | {name: plain | about})
+
+
+def change_study(folder, **changes):
+    path = folder / "study.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def write_saved_outputs(folder, datasets, seed=0):
+    """A study of models known only by their logits.
+
+    `datasets` gives each one's conditions, each as its numbers of models and of targets.
+    """
+    rng, rows = np.random.default_rng(seed), []
+    for dataset, conditions in datasets.items():
+        for c, (models, targets) in enumerate(conditions):
+            for m, t in itertools.product(range(models), range(targets)):
+                rows.append((dataset, f"source {c}", f"{dataset}/{c}/{m}", f"target {c}.{t}"))
+    rows = pd.DataFrame(rows, columns=["dataset", "condition", "model_id", "target"])
+    model = pd.factorize(rows["model_id"])[0]
+    source = rng.uniform(0.05, 0.3, model.max() + 1)[model]
+    error = source + rng.uniform(0, 0.2, len(rows))
+    values = {"source_error": source, "target_error": error}
+    for i, name in enumerate(("atc", "doc", "entropy_target", "entropy_source", "mano", "cot")):
+        values[name] = error + rng.normal(0, 0.03 * (i + 1), len(rows))
+    long = pd.concat(
+        rows.assign(step=0, measure=name, value=v, reason=None) for name, v in values.items()
+    )
+    listed = rows.drop_duplicates("model_id").drop(columns="target")
+    listed = listed.assign(name=listed["model_id"], trial=range(len(listed)), split=0, steps=0)
+    listed = listed.assign(checkpoint="outputs.npz", weights="0", unusable=None)
+    listed = listed.assign(seconds=None, device=None, torch_version=None)
+    write_results(folder, {"replaced": "ab"}, 1)
+    tables = {"models": listed, "measures": long, "control": long[:0]}
+    for name, table in tables.items():
+        table.to_parquet(folder / f"{name}.parquet", index=False)
+    measures = json.loads((folder / "study.json").read_text())["measures"]
+    change_study(
+        folder,
+        label="",
+        example=None,
+        measures={name: measures[name] for name in values},
+        datasets={
+            dataset: {
+                "study": {"dataset": dataset, "domainbed": None, "training": {"steps": 5000}},
+                "scored_images": dict.fromkeys(own["target"], 1000),
+            }
+            for dataset, own in rows.groupby("dataset")
+        },
+    )
     return folder

@@ -8,12 +8,15 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
 
 from generated import write_results
-from shiftgauge.analysis import leaderboard, paper, shifts, theory
+from shiftgauge.analysis import leaderboard, linear_example, paper, regression, shifts, theory
 from shiftgauge.analysis import statistics as st
-from shiftgauge.analysis.results import CONDITION, Results
-from shiftgauge.analysis.scoring import PER_TARGET, Scorer
+from shiftgauge.analysis.combinations import combinations
+from shiftgauge.analysis.groups import PER_MODEL
+from shiftgauge.analysis.results import CONDITION, UNIT, Results
+from shiftgauge.analysis.scoring import Scorer
 from shiftgauge.analysis.table import Table
 
+PER_TARGET = [*CONDITION, "target"]
 seeds = pytest.mark.parametrize("seed", range(5))
 
 
@@ -26,7 +29,7 @@ def results(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def scorer(results):
-    return Scorer(results.rows, resamples=100)
+    return Scorer(results.rows)
 
 
 def ridge(x, y):
@@ -63,8 +66,8 @@ def test_ridge_chooses_scikit_learns_penalty(seed):
 @pytest.mark.parametrize("held_out", [True, False])
 def test_each_regression_protocol_against_a_naive_one(scorer, joint, held_out):
     columns = ["source_error", "jacobian", "target_error"]
-    fitted = scorer.splits(1) if held_out else scorer.weights[:1]
-    rows, scores = scorer.rows.assign(fitted=fitted[0] > 0).dropna(subset=columns), []
+    fitted = regression.splits(scorer, 1) if held_out else np.ones((1, len(scorer.table)))
+    rows, scores = scorer.table.assign(fitted=fitted[0] > 0).dropna(subset=columns), []
 
     def z(these, like):
         return ((these[columns] - like[columns].mean()) / like[columns].std(ddof=0)).to_numpy()
@@ -77,16 +80,17 @@ def test_each_regression_protocol_against_a_naive_one(scorer, joint, held_out):
         scores.append(
             (stats.spearmanr(predicted, test[:, 2]).statistic, r2_score(test[:, 2], predicted))
         )
-    found = scorer.regression(columns[:2], joint, fitted, held_out)
-    np.testing.assert_allclose(np.ravel(found), np.mean(scores, 0))
+    found = regression.mean_scores(scorer, columns[:2], joint, fitted if held_out else None)
+    np.testing.assert_allclose(found, np.mean(scores, 0))
+    if not held_out:
+        found = [score.value for score in regression.in_sample(scorer, columns[:2], joint)]
+        np.testing.assert_allclose(found, np.mean(scores, 0))
 
 
-def test_splits_and_resamples_keep_a_models_rows_together(scorer):
-    for weights, total in ((scorer.splits(1)[0], 28), (scorer.weights[1], 40)):
-        models = scorer.rows.assign(w=weights).groupby([*CONDITION, "model_id"])["w"]
-        assert (models.nunique() == 1).all() and (
-            models.first().groupby(CONDITION).sum() == total
-        ).all()
+def test_a_split_keeps_a_trials_rows_together(scorer):
+    rows = scorer.table.assign(**{UNIT: scorer.table[UNIT] // 2})  # 20 trials of two models
+    trials = rows.assign(w=regression.splits(Scorer(rows), 1)[0]).groupby([*CONDITION, UNIT])["w"]
+    assert (trials.nunique() == 1).all() and (trials.first().groupby(CONDITION).sum() == 14).all()
 
 
 @pytest.mark.parametrize("name", ["jacobian", "jacobian_ratio", "doc"])
@@ -135,30 +139,12 @@ def test_the_breakdowns_against_naive_loops(results, scorer):
     )
 
 
-def test_bootstrap_intervals_cover_the_true_correlation():
-    rng, covered = np.random.default_rng(0), []
-    for _ in range(60):
-        x, noise = rng.normal(size=(2, 80))
-        rows = pd.DataFrame(
-            {
-                "dataset": "d",
-                "condition": np.arange(80) % 2,
-                "model_id": range(80),
-                "x": x,
-                "target_error": x + noise,
-            }
-        )
-        found = st.estimate("rho", Scorer(rows, resamples=200).rho("x"))
-        covered.append(found["rho_low"] < 6 / np.pi * np.arcsin(0.5**0.5 / 2) < found["rho_high"])
-    assert 0.85 <= np.mean(covered) <= 1
-
-
 def test_table_1_holds_out_only_with_30_models(results, scorer, tmp_path):
     table = paper.table1(results, scorer).frame.set_index(["protocol", "measure"])
     assert table.loc[("in-sample", "entropy_target"), "rho_alone_published"] == 0.734
     assert table.loc["held-out", "r2_alone"].notna().all()
     few = Results(write_results(tmp_path, {"d": "ab"}, 29))
-    table = paper.table1(few, Scorer(few.rows, resamples=5)).frame.query("protocol == 'held-out'")
+    table = paper.table1(few, Scorer(few.rows)).frame.query("protocol == 'held-out'")
     assert table["r2_alone"].isna().all() and table["note"].str.contains("under 30").all()
 
 
@@ -167,12 +153,12 @@ def test_the_search_finds_a_planted_pair(results):
         mixup=np.random.default_rng(1).normal(0, 0.2, size=len(results.rows))
     )
     rows["path_norm"] = rows["target_error"] - rows["mixup"]
-    best = paper.combinations(results, Scorer(rows, resamples=0)).frame.query("size == 2").iloc[0]
+    best = combinations(results, Scorer(rows)).frame.query("size == 2").iloc[0]
     assert best["measures"] == "mixup + path_norm" and best["rho_joint"] > 0.95
 
 
-def test_bounds_with_and_without_lambda(results, scorer):
-    row, rows = theory.bounds(results, scorer).frame.iloc[0], results.rows
+def test_bounds_with_and_without_lambda(results):
+    row, rows = theory.bounds(results).frame.iloc[0], results.rows
     without = (rows["bound_h"] - rows["lambda"]).groupby([rows[c] for c in CONDITION])
     assert row["rho_without_lambda"] == pytest.approx(
         without.corr(rows["target_error"], "spearman").mean()
@@ -189,12 +175,13 @@ def test_shift_scores_are_within_a_model_and_hard_sets_are_its_worse_half(result
             "dataset": "d",
             "model_id": np.repeat([0, 1], 20),
             "target": np.tile(range(20), 2),
+            UNIT: np.tile(range(20), 2),
             "target_error": error,
             "projnorm": score,
         }
     )
     made.label_free = ["projnorm"]
-    (row,) = shifts.projnorm(made, shifts.across_sets(made.rows)).rows
+    (row,) = shifts.projnorm(made, Scorer(made.rows, PER_MODEL)).rows
     assert row["r2"] == pytest.approx(stats.linregress(score[:20], error[:20]).rvalue ** 2)
     assert (row["rho_hard"], row["r2_hard"], row["rho_easy"]) == pytest.approx((-1, 1, 1))
 
@@ -204,14 +191,14 @@ def test_projnorm_linear_against_a_pseudo_inverse(seed):
     rng = np.random.default_rng(seed)
     (train, test), y = rng.normal(size=(2, 10, 25)), rng.normal(size=10)
     theta = np.linalg.pinv(train) @ y
-    np.testing.assert_allclose(shifts.minimum_norm(train, y), theta)
-    assert shifts.projnorm_linear(theta, test) == pytest.approx(
+    np.testing.assert_allclose(linear_example.minimum_norm(train, y), theta)
+    assert linear_example.projnorm_linear(theta, test) == pytest.approx(
         np.linalg.norm(theta - np.linalg.pinv(test) @ test @ theta)
     )
 
 
 def test_in_the_linear_example_projnorm_follows_the_error_and_confidence_does_not():
-    table = shifts.linear_example().frame
+    table = linear_example.linear_example().frame
     assert (
         table["error"].is_monotonic_increasing and table["projnorm_linear"].is_monotonic_increasing
     )
@@ -220,12 +207,12 @@ def test_in_the_linear_example_projnorm_follows_the_error_and_confidence_does_no
 
 def test_text_stays_text_in_every_format(tmp_path):
     Table("T", "c", [{"name": r"=1+1|<b>\input{x}&$", "rho": -0.5}]).write(
-        tmp_path / "t", "s", "Reduced."
+        tmp_path / "t", "s", "Reduced study: x."
     )
     csv, md, tex = ((tmp_path / f"t.{end}").read_text() for end in ("csv", "md", "tex"))
     assert csv.splitlines()[1] == r"'=1+1|<b>\input{x}&$,-0.5,s (reduced)"
-    assert r"=1+1\|\<b\>\\input{x}\&\$" in md and "Reduced." in md
+    assert r"=1+1\|\<b\>\\input{x}\&\$" in md and "Reduced study: x." in md
     assert (
         r"=1+1\textbar{}\textless{}b\textgreater{}\textbackslash{}input\{x\}\&\$" in tex
-        and "Reduced." in tex
+        and "Reduced study: x." in tex
     )

@@ -215,6 +215,13 @@ def test_damaged_values_are_computed_again(project):
     pd.testing.assert_frame_equal(project.table(), values)
 
 
+def test_deleted_data_is_decoded_again_only_when_it_is_needed(project):
+    shutil.rmtree(project.folder / "store/data")
+    assert not project.run("--dry-run")
+    assert project.made("gather", "--config", "measures=mano") == (0, 0, {"mano"})
+    assert project.made("gather", "-R", "decode", "--config", "measures=cot") == (0, 0, {"cot"})
+
+
 def test_a_failure_leaves_the_results_as_they_were(project):
     before = contents(project.folder / "results")
     project.edit("figures/build.py", "def build_figures(", "raise ValueError\ndef build_figures(")
@@ -290,8 +297,7 @@ def test_as_a_module_with_a_partial_config_and_a_prefix(finished, tmp_path):
     written = checkpoint.stat().st_mtime_ns
     project.run("-R", "gauge_train", "--until", "gauge_train")
     assert checkpoint.stat().st_mtime_ns > written
-    project.run("--containerize")
-    assert "pytorch-cpu" in project.output  # it found the conda environment
+    assert "conda_env_hash" in project.start("--containerize").communicate()[0]  # it found envs/
 
 
 @pytest.mark.parametrize("forced", [False, True])

@@ -32,7 +32,7 @@ def test_a_study_on_slurm_survives_a_cancelled_job_and_matches_a_local_run(tmp_p
     with tempfile.TemporaryDirectory() as state:  # a short path: it holds a socket
         script = str(Path(__file__).with_name("slurm.py"))
         cluster.command = [*NAMESPACES, sys.executable, script, state, *cluster.command]
-        jobs = cluster.run(
+        cluster.run(
             "--forceall",  # a retry resumes even so
             "--profile",
             "slurm",
@@ -40,7 +40,7 @@ def test_a_study_on_slurm_survives_a_cancelled_job_and_matches_a_local_run(tmp_p
             "--seconds-between-status-checks=1",
         )
         cancelled = Path(state, "cancelled").stat().st_mtime_ns
-    assert jobs["train"] == 2 and cluster.log.count("submitted with SLURM jobid") == 6
+    assert cluster.log.count("submitted with SLURM jobid") == 6
     assert "mem_mb=2000" in cluster.log  # the retry asks for more
     first, second = sorted(cluster.files().values())
     assert first < cancelled < second

@@ -26,6 +26,10 @@ LAYERS = {
         "measures/domainbed_replay",
         "workflow/origins/*",
         "workflow/jobs/forward",
+        "workflow/stages",
+        "api/classes",
+        "api/outputs",
+        "api/saving",
     ],
     "CASE_VERSION": [
         "files",

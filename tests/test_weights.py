@@ -53,7 +53,7 @@ def backbone(tmp_path, file, name="test_resnet", **options):
     network = {"name": name, "weights": str(file), "options": options}
     plan = plan_of(tmp_path, **tiny(network=network))
     stages.run(plan.save(), "weights")
-    key = plan.studies["tiny"].architecture.pretrained
+    key = plan.studies["tiny"].architectures[0].pretrained
     return tensors.read(plan.store.weights(key))[0], key
 
 

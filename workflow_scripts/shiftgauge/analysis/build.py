@@ -3,38 +3,48 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from shiftgauge.analysis import layout, leaderboard, paper, shifts, theory
+from shiftgauge.analysis import layout, leaderboard, own, paper, questions, shifts, theory
+from shiftgauge.analysis.combinations import combinations
+from shiftgauge.analysis.groups import PER_CONDITION, PER_MODEL
+from shiftgauge.analysis.linear_example import linear_example
 from shiftgauge.analysis.results import Results
 from shiftgauge.analysis.scoring import Scorer
 from shiftgauge.analysis.table import Table
 from shiftgauge.files import read_json, write_json
 
-BUILDERS = (
-    paper.table1,
-    paper.all_measures,
-    paper.by_condition,
-    paper.combinations,
-    paper.control,
-    theory.bounds,
-    theory.noise,
-    leaderboard.leaderboard,
-    leaderboard.by_step,
-    leaderboard.missing,
-    shifts.projnorm,
-    shifts.linear_example,
-)
+
+def make_tables(results: Results) -> dict[str, Table]:
+    """The tables that `layout.tables` names."""
+    scorer = Scorer(results.rows, PER_MODEL if results.across_sets else PER_CONDITION)
+    if results.across_sets:
+        ranked = shifts.projnorm(results, scorer)
+        tables = {"projnorm": ranked, "linear_example": linear_example()}
+    else:
+        ranked = leaderboard.leaderboard(results, scorer)
+        tables = {
+            "table1": paper.table1(results, scorer),
+            "all_measures": paper.all_measures(results, scorer),
+            "by_condition": paper.by_condition(results, scorer),
+            "bounds": theory.bounds(results),
+            "noise": theory.noise(results),
+            "combinations": combinations(results, scorer),
+            "control": paper.control(results, scorer),
+            "leaderboard": ranked,
+            "by_step": leaderboard.by_step(results, scorer),
+        }
+    tables["winners"] = questions.winners(results, scorer)
+    tables["verdict"] = own.verdict(results, scorer)
+    tables["summary"] = own.summary(results, ranked)
+    tables["missing"] = leaderboard.missing(results)
+    return {name: table.without_empty_columns() for name, table in tables.items()}
 
 
 def build_tables(folder: Path) -> None:
     results = Results(folder)
-    experiment = results.about["experiment"]
-    scorer = shifts.across_sets(results.rows) if experiment == "shifts" else Scorer(results.rows)
-    builders = {builder.__name__: builder for builder in BUILDERS}
-    tables = {name: builders[name](results, scorer) for name in layout.tables(experiment)}
-    for name, table in tables.items():
-        table.write(
-            folder / "tables" / name, results.name, results.label * (name != "linear_example")
-        )
+    tables = make_tables(results)
+    for name in layout.tables(results.about["experiment"]):
+        label = "" if name == "linear_example" else results.label
+        tables[name].write(folder / "tables" / name, results.name, label)
     write_json(folder / layout.ALL_TABLES, {name: asdict(table) for name, table in tables.items()})
 
 

@@ -7,23 +7,27 @@ Experiment = Literal["domains", "shifts"]
 
 RESULTS_VERSION = 1  # stamped in each Parquet file
 ALL_TABLES = "tables/all.json"  # with titles and captions, for the figures and the report
+FINDINGS = "findings.txt"  # written with the figures
 GATHERED = ("models.parquet", "measures.parquet", "control.parquet", "noise.parquet", "study.json")
 
 
+def is_reduced(label: str) -> bool:
+    """Whether study.json's `label` is that of a reduced study."""
+    return label.startswith("Reduced study:")
+
+
 def tables(experiment: Experiment) -> list[str]:
+    common = ["winners", "verdict", "summary", "missing"]
     if experiment == "shifts":
-        return ["projnorm", "linear_example", "missing"]
+        return ["projnorm", "linear_example", *common]
     paper = ["table1", "all_measures", "by_condition", "bounds", "noise", "combinations", "control"]
-    return [*paper, "leaderboard", "by_step", "missing"]
+    return [*paper, "leaderboard", "by_step", *common]
 
 
 def figures(experiment: Experiment) -> list[str]:
     if experiment == "shifts":
         return ["scatter", "linear_example"]
     return [f"fig{number}" for number in range(1, 7)]
-
-
-FINDINGS = "findings.txt"
 
 
 def table_files(experiment: Experiment) -> list[str]:

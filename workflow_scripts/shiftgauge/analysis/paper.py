@@ -1,87 +1,106 @@
-"""The tables of Vedantam et al. 2021: Table 1, its breakdowns, combinations and the control."""
+"""The tables of Vedantam et al. 2021: Table 1, its breakdowns and the control."""
 
-import itertools
 from typing import Any
 
 import numpy as np
 
-from shiftgauge.analysis import published
-from shiftgauge.analysis import statistics as st
-from shiftgauge.analysis.results import CONDITION, Results, wide
-from shiftgauge.analysis.scoring import FEWEST_TO_HOLD_OUT, SPLITS, Scorer
+from shiftgauge.analysis import intervals, published, regression
+from shiftgauge.analysis.intervals import Score
+from shiftgauge.analysis.regression import SPLITS, WITHHELD
+from shiftgauge.analysis.results import CONDITION, Results
+from shiftgauge.analysis.scoring import Scorer
 from shiftgauge.analysis.table import Table
 
-INTERVALS = "Intervals are 95%, by bootstrap over the models of each condition."
-WITHHELD = f"withheld: a condition has under {FEWEST_TO_HOLD_OUT} models"
+MOST_DATASETS_SHOWN = 4  # side by side, in a table or a figure
+MODES = ("joint", "stratified")
 
 
-def _regressions(
-    scorer: Scorer, name: str, fitted: np.ndarray, held_out: bool
-) -> dict[str, np.ndarray]:
-    """Every cell of a row of Table 1 but ρ alone."""
-    scores = {"r2_alone": scorer.regression([name], False, fitted, held_out)[1]}
-    for mode in ("joint", "stratified") if name != "source_error" else ():
-        found = scorer.regression(["source_error", name], mode == "joint", fitted, held_out)
-        scores[f"rho_{mode}"], scores[f"r2_{mode}"] = found
-    return scores
+def _in_sample(scorer: Scorer, name: str) -> dict[str, Score]:
+    """The regression cells of a row of Table 1, with intervals."""
+    cells = {"r2_alone": regression.in_sample(scorer, [name], joint=False).r2}
+    for mode in MODES if name != "source_error" else ():
+        found = regression.in_sample(scorer, ["source_error", name], mode == "joint")
+        cells[f"rho_{mode}"], cells[f"r2_{mode}"] = found
+    return cells
+
+
+def _means(scorer: Scorer, name: str, splits: np.ndarray | None = None) -> dict[str, float]:
+    """The same cells with no intervals: held out by `splits`, or else in-sample."""
+    cells = dict.fromkeys(published.CELLS[1:], np.nan)
+    cells["r2_alone"] = regression.mean_scores(scorer, [name], False, splits)[1]
+    for mode in MODES if name != "source_error" else ():
+        found = regression.mean_scores(scorer, ["source_error", name], mode == "joint", splits)
+        cells[f"rho_{mode}"], cells[f"r2_{mode}"] = found
+    return cells
+
+
+def table1_measures(results: Results) -> list[str]:
+    papers = [name for name in published.TABLE_1 if name in results.measures]
+    return list(dict.fromkeys([*papers, *results.own]))
 
 
 def table1(results: Results, scorer: Scorer) -> Table:
-    rows, splits = [], scorer.splits()
-    names = [name for name in published.TABLE_1 if name in results.measures]
-    for protocol, name in itertools.product(("in-sample", "held-out"), names):
-        held_out = protocol == "held-out"
-        withheld = held_out and not scorer.can_hold_out
-        scores = (
-            {}
-            if withheld
-            else _regressions(scorer, name, splits if held_out else scorer.weights, held_out)
-        )
-        row: dict[str, Any] = {"measure": name, "protocol": protocol, "sign": scorer.sign(name)}
-        for cell, theirs in zip(published.CELLS, published.TABLE_1[name], strict=True):
-            found = (
-                scorer.rho(name) if cell == "rho_alone" else scores.get(cell, np.array([np.nan]))
-            )
-            if held_out and cell != "rho_alone":
-                row |= st.interval(cell, st.average(list(found), 1)[0], found)
-            else:
-                row |= st.estimate(cell, found)
-            row[f"{cell}_published"] = None if held_out else theirs
-        rows.append(row | {"missing": scorer.missing(name), "note": WITHHELD if withheld else ""})
+    splits = regression.splits(scorer) if regression.can_hold_out(scorer) else None
+    in_sample, held_out = [], []
+    for name in table1_measures(results):
+        own, rho = name in results.own, scorer.signed_rho(name)
+        theirs = published.TABLE_1.get(name, ()) if results.has_papers_data and not own else ()
+        beside = dict(zip(published.CELLS, theirs, strict=False))
+        row: dict[str, Any] = {"measure": name, "own": own, "protocol": "in-sample"}
+        row["sign"] = scorer.sign(name)
+        other = row | {"protocol": "held-out"} | rho.columns("rho_alone")
+        scores = _in_sample(scorer, name) | {"rho_alone": rho}
+        for cell in published.CELLS:
+            row |= scores.get(cell, Score()).columns(cell) | {f"{cell}_published": beside.get(cell)}
+        missing = {"missing": scorer.missing(name)}
+        in_sample.append(row | missing | {"note": ""})
+        if splits is None:
+            held_out.append(other | missing | {"note": WITHHELD})
+        else:
+            held_out.append(other | _means(scorer, name, splits) | missing | {"note": ""})
+    protocol = (
+        f"The held-out protocol is {WITHHELD}."
+        if splits is None
+        else f"Held-out regressions give the mean of {SPLITS} splits, 70% of models fitted, with "
+        "no interval; ρ alone needs no fit."
+    )
     caption = (
         "Spearman's ρ and R² against target error, within a condition, then averaged: alone, and "
         "with source error in one regression (joint) or one per condition (stratified). "
-        f"{INTERVALS} Held-out cells give the mean and 95% range of {SPLITS} splits, 70% of "
-        "models fitted; ρ alone needs no fit. The paper's values average RotatedMNIST, PACS and "
-        "VLCS. Missing counts the rows left out."
+        f"{intervals.CAPTION} {protocol} Missing counts the rows left out."
     )
-    return Table("Table 1", caption, rows)
+    if results.has_papers_data:
+        caption += " The paper's values average RotatedMNIST, PACS and VLCS."
+    shown = len(in_sample) if splits is None else None
+    return Table("Table 1", caption, in_sample + held_out, first_rows=shown)
 
 
 def papers_measures(results: Results) -> list[str]:
     family = {name: about["family"] for name, about in results.about["measures"].items()}
-    return [name for name in results.measures if family[name] in published.FAMILIES]
+    return [n for n in results.measures if family[n] in published.FAMILIES and n not in results.own]
 
 
 def all_measures(results: Results, scorer: Scorer) -> Table:
-    rows, everything = [], scorer.weights[:1]
-    for name in papers_measures(results):
-        row = {"measure": name, "sign": scorer.sign(name)} | st.estimate(
-            "rho_alone", scorer.rho(name)
-        )
-        scores = _regressions(scorer, name, everything, False)
-        row |= {cell: scores.get(cell, [np.nan])[0] for cell in published.CELLS[1:]}
-        row |= st.estimate("gain", scorer.rho(name) - scorer.rho("source_error"))
-        row |= st.estimate("rho_with_source_error", scorer.rho_between(name, "source_error"))
+    rows, baseline = [], scorer.signed_rho("source_error")
+    for name in [*papers_measures(results), *results.own]:
+        rho, between = scorer.signed_rho(name), scorer.rho_between(name, "source_error")
+        row: dict[str, Any] = {"measure": name, "own": name in results.own}
+        row |= {"sign": scorer.sign(name)} | rho.columns("rho_alone") | _means(scorer, name)
+        row |= (rho - baseline).columns("gain", note=name != "source_error")
+        row |= between.columns("rho_with_source_error", note=name != "source_error")
         for dataset in results.datasets:
-            row |= st.estimate(f"rho_on_{dataset}", scorer.rho(name, dataset=dataset))
+            row |= scorer.signed_rho(name, dataset).columns(f"rho_on_{dataset}")
             row[f"rho_on_{dataset}_published"] = published.RHO_BY_DATASET.get(dataset, {}).get(name)
         rows.append(row | {"missing": scorer.missing(name)})
+    many = len(results.datasets) > MOST_DATASETS_SHOWN
     caption = (
-        "Overall, with in-sample regressions, and ρ alone on each dataset. Gain is ρ alone less "
-        f"source error's, paired. {INTERVALS}"
+        "Overall, with in-sample regressions, and ρ alone on each dataset"
+        f"{' (in the CSV file)' if many else ''}. Gain is ρ alone less source error's, paired. "
+        f"{intervals.CAPTION}"
     )
-    return Table("The paper's measures", caption, rows).ranked("rho_alone")
+    title = "The paper's measures and yours" if results.own else "The paper's measures"
+    hidden = [f"rho_on_{dataset}" for dataset in results.datasets] if many else []
+    return Table(title, caption, rows, hidden).ranked("rho_alone")
 
 
 def by_condition(results: Results, scorer: Scorer) -> Table:
@@ -90,54 +109,31 @@ def by_condition(results: Results, scorer: Scorer) -> Table:
         row: dict[str, Any] = dict(zip(CONDITION, key, strict=True))
         row |= {f"median_{name}": own[name].median() for name in ("source_error", "target_error")}
         for name in names:
-            found = scorer.by_group(name, scorer.by).get(key, np.array([np.nan]))
-            row |= st.estimate(f"rho_{name}", scorer.sign(name) * found)
+            rho = scorer.rho_by_group(name).get(key, Score())
+            row |= rho.times(scorer.sign(name)).columns(f"rho_{name}")
         rows.append(row)
-    caption = f"ρ alone of the measures that the paper gives by dataset. {INTERVALS}"
+    caption = f"ρ alone of the measures that the paper gives by dataset. {intervals.CAPTION}"
     return Table("By condition", caption, rows)
-
-
-def combinations(results: Results, scorer: Scorer, shown: int = 5) -> Table:
-    """Every pair and triple is screened by its R², from correlations within conditions."""
-    names = [n for n in papers_measures(results) if scorer.missing(n) <= len(scorer.y) / 10]
-    fitted = scorer.splits(1) if scorer.can_hold_out else scorer.weights[:1]
-    z = np.zeros((len(names) + 1, len(scorer.y)))
-    for index, name in enumerate([*names, "target_error"]):
-        for _, rows in scorer.complete([name]):
-            z[index, rows] = np.nan_to_num(st.z_scores(scorer.column(name)[rows], fitted[0, rows]))
-    moments, found = (z * fitted) @ z.T, []
-    for size in range(1, min(3, len(names)) + 1):
-        sets = np.array(list(itertools.combinations(range(len(names)), size)))
-        inner, outer = moments[sets[:, :, None], sets[:, None]] + np.eye(size), moments[sets, -1]
-        explained = (np.linalg.solve(inner, outer[..., None])[..., 0] * outer).sum(1)
-        for best in sets[np.argsort(-explained, kind="stable")[:shown]]:
-            columns = [names[i] for i in best]
-            row: dict[str, Any] = {"measures": " + ".join(columns), "size": size}
-            for mode in ("joint", "stratified"):
-                rho, r2 = scorer.regression(columns, mode == "joint", fitted, scorer.can_hold_out)
-                row |= {f"rho_{mode}": rho[0], f"r2_{mode}": r2[0]}
-            found.append(row)
-    how = "Chosen and fitted on 70% of each condition's models, and scored on the rest."
-    if not scorer.can_hold_out:
-        how = (
-            f"Chosen, fitted and scored on the same models, so optimistic (held-out is {WITHHELD})."
-        )
-    caption = f"The best singles, pairs and triples of {len(names)} measures of the paper. {how}"
-    return Table("Combinations", caption, found)
 
 
 def control(results: Results, scorer: Scorer) -> Table:
     long, rows = results.last_step(results.read("control")), []
     if len(long):
-        inside = Scorer(wide(long, results.measures))
+        inside = Scorer(results.wide(long))
         for name in results.label_free:
-            rho = inside.rho(name, signs=scorer)
-            row = {"measure": name, "sign": scorer.sign(name)} | st.estimate("rho_in_domain", rho)
+            sign = scorer.sign(name)
             rows.append(
-                row | {"rho_out_of_domain": scorer.rho(name)[0], "missing": inside.missing(name)}
+                {
+                    "measure": name,
+                    "own": name in results.own,
+                    "sign": sign,
+                    **inside.rho(name).times(sign).columns("rho_in_domain"),
+                    "rho_out_of_domain": scorer.signed_rho(name).value,
+                    "missing": inside.missing(name),
+                }
             )
     caption = (
         "The same measures, with the same signs, when the target is held-out source data cut into "
-        f"calibration, sample and scoring thirds. {INTERVALS}"
+        f"calibration, sample and scoring thirds. {intervals.CAPTION}"
     )
     return Table("In-domain control", caption, rows)

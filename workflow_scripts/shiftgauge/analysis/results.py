@@ -7,17 +7,18 @@ import numpy as np
 import pandas as pd
 
 from shiftgauge.analysis.layout import RESULTS_VERSION
+from shiftgauge.analysis.published import RHO_BY_DATASET
 from shiftgauge.errors import UserError
 from shiftgauge.files import read_json
 
 ROW = ["dataset", "condition", "model_id", "target"]
 CONDITION = ["dataset", "condition"]
+UNIT = "_unit"  # the column that names what a row is not independent of: its trial or corruption
 
 
-def wide(long: pd.DataFrame, measures: list[str]) -> pd.DataFrame:
-    """A row per model and target, a column per measure."""
-    table = long.pivot(index=ROW, columns="measure", values="value")
-    return table.reindex(columns=measures).astype(float).reset_index().rename_axis(columns=None)
+def corruption(targets: pd.Series) -> pd.Series:
+    """The kind of each test set, without its severity."""
+    return targets.str.replace(r"-[1-5]$", "", regex=True)
 
 
 class Results:
@@ -32,6 +33,9 @@ class Results:
         self.measures: list[str] = list(self.about["measures"])
         self.label_free = [m for m in self.measures if not self.about["measures"][m]["sees_labels"]]
         self.estimates = [m for m in self.measures if self.about["measures"][m]["estimates_error"]]
+        self.own = [m for m in self.measures if self.about["measures"][m].get("own", False)]
+        self.has_papers_data = any(name in RHO_BY_DATASET for name in self.datasets)
+        self.across_sets = self.about["experiment"] == "shifts"
 
     def read(self, name: str) -> pd.DataFrame:
         try:
@@ -56,7 +60,18 @@ class Results:
         last = self.models.drop_duplicates("model_id").set_index("model_id")["steps"]
         return long[long["step"] == long["model_id"].map(last)]
 
+    def wide(self, long: pd.DataFrame) -> pd.DataFrame:
+        """A row per model and target, a column per measure, and `UNIT`."""
+        table = long.pivot(index=ROW, columns="measure", values="value")
+        table = table.reindex(columns=self.measures).astype(float).reset_index()
+        if self.across_sets:
+            table[UNIT] = corruption(table["target"])
+        else:
+            trials = self.models.drop_duplicates("model_id").set_index("model_id")["trial"]
+            table[UNIT] = table["model_id"].map(trials)
+        return table.rename_axis(columns=None)
+
     @cached_property
     def rows(self) -> pd.DataFrame:
         """The wide table of each model's last checkpoint."""
-        return wide(self.last_step(self.long), self.measures)
+        return self.wide(self.last_step(self.long))

@@ -1,8 +1,10 @@
 """Correlation and regression under many row weightings at once.
 
-Weights have shape (B, N). A row of them is a bootstrap resample (counts) or a split (0 or 1), so
-one call scores all B.
+Weights have shape (B, N). A row of them is 1 on the rows that a split or a jackknife keeps and 0
+on the others, so one call scores all B.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -81,20 +83,7 @@ def ridge(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (vectors @ coefficients[np.arange(len(best)), best][..., None])[..., 0]
 
 
-def average(scores: list[np.ndarray], replicates: int) -> np.ndarray:
-    """The mean over groups, leaving out those where a score is undefined."""
-    stacked = np.reshape(scores, (-1, replicates)).T
-    return mean(np.nan_to_num(stacked), np.isfinite(stacked))[:, 0]
-
-
-def interval(name: str, value: float, replicates: np.ndarray) -> dict[str, float]:
-    """Columns for a value and its 95% percentile interval."""
-    finite = replicates[np.isfinite(replicates)]
-    known = len(finite) > 1 and np.isfinite(value)
-    low, high = np.percentile(finite, [2.5, 97.5]) if known else (np.nan, np.nan)
-    return {name: value, f"{name}_low": low, f"{name}_high": high}
-
-
-def estimate(name: str, scores: np.ndarray) -> dict[str, float]:
-    """`interval` for scores whose first entry is unweighted and the rest are resamples."""
-    return interval(name, scores[0], scores[1:])
+def defined_mean(values: Sequence[float] | np.ndarray) -> float:
+    """The mean of the values that are not NaN, or NaN if there are none."""
+    defined = np.asarray(values, float)[np.isfinite(values)]
+    return float(defined.mean()) if len(defined) else np.nan

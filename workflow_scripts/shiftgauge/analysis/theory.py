@@ -4,10 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from shiftgauge.analysis import published
-from shiftgauge.analysis import statistics as st
-from shiftgauge.analysis.paper import INTERVALS
-from shiftgauge.analysis.results import ROW, Results
+from shiftgauge.analysis import intervals, published
+from shiftgauge.analysis.results import ROW, UNIT, Results
 from shiftgauge.analysis.scoring import Scorer
 from shiftgauge.analysis.table import Table
 
@@ -20,7 +18,7 @@ def terms(results: Results) -> dict[str, pd.DataFrame]:
     rows, found = results.rows, {}
     for bound in NAMES:
         if {bound, least := "lambda_ms" if bound.endswith("_ms") else "lambda"} <= set(rows):
-            found[bound] = rows[[*ROW, "source_error", "target_error"]].assign(
+            found[bound] = rows[[*ROW, UNIT, "source_error", "target_error"]].assign(
                 bound=rows[bound],
                 without=rows[bound] - rows[least],
                 looseness=rows[bound] - rows["target_error"],
@@ -30,7 +28,7 @@ def terms(results: Results) -> dict[str, pd.DataFrame]:
     return found
 
 
-def bounds(results: Results, scorer: Scorer) -> Table:
+def bounds(results: Results) -> Table:
     rows = []
     for bound, parts in terms(results).items():
         own = Scorer(parts)
@@ -41,17 +39,19 @@ def bounds(results: Results, scorer: Scorer) -> Table:
             row["violated"] = (chosen["looseness"].dropna() < 0).mean()
             cells = {"rho_with_lambda": "bound", "rho_without_lambda": "without"}
             for (cell, column), theirs in zip(cells.items(), published.BOUNDS[bound], strict=True):
-                row |= st.estimate(cell, own.sign(column) * own.rho(column, dataset=dataset))
-                row[f"{cell}_published"] = None if dataset else theirs
+                row |= own.rho(column, dataset).columns(cell)
+                row[f"{cell}_published"] = (
+                    theirs if results.has_papers_data and not dataset else None
+                )
             rows.append(row | {"missing": int(chosen["looseness"].isna().sum())})
     caption = (
         "Medians of each term, the share of rows whose bound is under the target error, and ρ of "
-        f"the bound with and without λ. HΔH enters halved. {INTERVALS}"
+        f"the bound with and without λ. HΔH enters halved. {intervals.CAPTION}"
     )
     return Table("Bounds", caption, rows)
 
 
-def noise(results: Results, scorer: Scorer) -> Table:
+def noise(results: Results) -> Table:
     long = results.read("noise").dropna(subset="value")
     long = long[~long["measure"].str.endswith("_with_source_error")]
     each = long.groupby(["dataset", "measure", "model_id"])["value"].agg(["mean", "std"])

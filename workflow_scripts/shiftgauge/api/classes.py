@@ -1,6 +1,5 @@
 """Matching labels to a model's outputs: by name wherever there are names."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -11,22 +10,10 @@ from typing import Any
 import numpy as np
 
 from shiftgauge.api.arrays import as_array
-from shiftgauge.data.folders import class_key
+from shiftgauge.data.names import is_number, key
 from shiftgauge.errors import UserError, unknown
 
 GIVE_CLASSES = "Give `classes`: the names of all classes, in the order of the model's outputs."
-
-
-def key(name: Any) -> str:
-    """The form under which names compare. 1, 1.0, "01" and True are one name."""
-    text = class_key(name.decode(errors="replace") if isinstance(name, bytes) else str(name))
-    if number := re.fullmatch(r"([-+]?[0-9]{1,18})([.,]0*)?", text):
-        return str(int(number[1]))
-    return {"true": "1", "false": "0"}.get(text, text)
-
-
-def is_number(name: Any) -> bool:
-    return bool(re.fullmatch(r"-?[0-9]{1,18}", key(name)))
 
 
 def listed(classes: Any) -> list[Any] | None:
@@ -147,29 +134,39 @@ def _unnamed(labels: list[Any], count: int, folders: bool) -> Classes:
     return Classes(list(range(count)))
 
 
-def matched(
-    labels: Any,
-    names: list[Any] | None,
-    predictions: np.ndarray,
-    count: int,
-    label_names: Sequence[str] | None = None,
-    folders: bool = False,
-) -> tuple[Classes, np.ndarray]:
-    """A model's `count` classes, and the source's labels as numbers of its outputs.
+def _by_name(found: list[Any], names: list[Any] | None, about: Any) -> list[Any]:
+    """Labels that number class folders, or a dataset's classes, as those names."""
+    known = about.label_names
+    if known and _whole(found) and 0 <= min(found) <= max(found) < len(known):
+        named = [known[int(label)] for label in found]
+        if about.folders or (names and any(map(Classes(names).has, named))):
+            return named
+    return found
 
-    `label_names` are what class `folders`, or a dataset, call the labels 0, 1 and so on.
-    """
+
+def numbered(about: Any, classes: Classes, rows: int) -> np.ndarray:
+    """A labelled target's labels, as numbers of outputs."""
+    what = f"The labels of {about.name}"
+    if about.labels is None:
+        raise UserError(f"{about.name.capitalize()} needs labels: give (inputs, labels).")
+    found, which = distinct(about.labels, what)
+    if len(which) != rows:
+        raise UserError(f"{what} are {len(which)}, for {rows} examples.")
+    return classes.places(_by_name(found, classes.names, about), what)[which]
+
+
+def matched(
+    about: Any, names: list[Any] | None, predictions: np.ndarray, count: int
+) -> tuple[Classes, np.ndarray]:
+    """A model's `count` classes, and the labels in the source's `About` as numbers of outputs."""
     what = "The source's labels"
-    found, which = distinct(labels, what)
+    found, which = distinct(about.labels, what)
     if len(which) != len(predictions):
         raise UserError(f"The source has {len(predictions)} examples but labels for {len(which)}.")
-    if label_names and _whole(found) and 0 <= min(found) <= max(found) < len(label_names):
-        named = [label_names[int(label)] for label in found]
-        if folders or (names and any(map(Classes(names).has, named))):
-            found = named
-    numbered = names is not None and [*map(key, names)] == [*map(str, range(count))]
-    if names is None or (numbered and not all(map(is_number, found))):
-        classes = _unnamed(found, count, folders)
+    found = _by_name(found, names, about)
+    just_numbers = names is not None and [*map(key, names)] == [*map(str, range(count))]
+    if names is None or (just_numbers and not all(map(is_number, found))):
+        classes = _unnamed(found, count, about.folders)
     elif not (_whole(found) and all(map(is_number, names))):
         classes = Classes(names)
     else:
@@ -180,9 +177,7 @@ def matched(
             classes = min(
                 readings, key=lambda c: np.sum(c.places(found, what)[which] != predictions)
             )
-    numbers = classes.places(found, what)[which]
-    _refuse_if_relabelled(numbers, predictions, classes)
-    return classes, numbers
+    return classes, classes.places(found, what)[which]
 
 
 def _likeliest_relabelling(labels: np.ndarray, predictions: np.ndarray, count: int) -> np.ndarray:
@@ -198,8 +193,11 @@ def _likeliest_relabelling(labels: np.ndarray, predictions: np.ndarray, count: i
     return np.where(outputs < 0, np.arange(count), outputs)
 
 
-def _refuse_if_relabelled(labels: np.ndarray, predictions: np.ndarray, classes: Classes) -> None:
-    """Each half of the rows is relabelled as suits the other half, so that chance gains nothing."""
+def why_relabelled(labels: np.ndarray, predictions: np.ndarray, classes: Classes) -> str:
+    """A message if most errors would vanish with the classes relabelled; else "".
+
+    Each half of the rows is relabelled as suits the other half, so that chance gains nothing.
+    """
     count, order = len(classes.names), np.argsort(labels, kind="stable")
     relabelled, halves = labels.copy(), (order[::2], order[1::2])
     for own, other in (halves, halves[::-1]):
@@ -220,8 +218,9 @@ def _refuse_if_relabelled(labels: np.ndarray, predictions: np.ndarray, classes: 
             if labels.min() > 0 and np.mean(steps == 1) > 0.9
             else f"The classes seem to be in another order. {GIVE_CLASSES}"
         )
-        raise UserError(
+        return (
             f"The source error is {before.mean():.0%}, but would be {after.mean():.0%} with the "
             f"classes relabelled: rows of class '{classes.names[label]}' are predicted as "
             f"'{classes.names[output]}'. {cause}"
         )
+    return ""

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from shiftgauge.api import arrays, tables
+from shiftgauge.api import arrays
+from shiftgauge.api.columns import Columns, divided
 from shiftgauge.api.outputs import About
-from shiftgauge.data import folders
+from shiftgauge.data import folders, table_files
 from shiftgauge.errors import UserError
 
 LABEL_KEYS = ("labels", "label", "y")
@@ -138,13 +139,13 @@ def _listed_if_raw(stream: Iterator) -> Any:
     return [*start, *stream] if start and is_raw(start[0]) else itertools.chain(start, stream)
 
 
-def _read(data: Any, name: str, columns: tables.Columns, labelled: bool) -> Data:
+def _read(data: Any, name: str, columns: Columns, labelled: bool) -> Data:
     data, labels = _without_labels(data, labelled)
     labels = labels if labelled else None
-    if tables.is_table(data):
-        frame, about = tables.divided(tables.read(data), name, columns, labelled and labels is None)
+    if table_files.is_table(data):
+        frame, about = divided(table_files.read(data), name, columns, labelled and labels is None)
         if isinstance(columns.by, str) and not labelled:
-            about = replace(about, groups=frame[tables.required(frame, [columns.by], name)[0]])
+            about = replace(about, groups=frame[table_files.required(frame, [columns.by], name)[0]])
         return Data(about if labels is None else replace(about, labels=labels), frame)
     if isinstance(data, str | os.PathLike):
         if (path := arrays.existing(data)).is_dir():
@@ -155,6 +156,6 @@ def _read(data: Any, name: str, columns: tables.Columns, labelled: bool) -> Data
     return _with_images(About(name, labels, _label_names(data)), data)
 
 
-def read(data: Any, name: str, columns: tables.Columns, labelled: bool = False) -> Data:
+def read(data: Any, name: str, columns: Columns, labelled: bool = False) -> Data:
     """Only `labelled` data keeps its labels."""
     return replace(_read(data, name, columns, labelled), labelled=labelled)

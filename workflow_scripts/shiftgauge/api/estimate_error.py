@@ -8,10 +8,10 @@ import numpy as np
 
 from shiftgauge.api import scoring
 from shiftgauge.api.arrays import as_array
+from shiftgauge.api.columns import Columns
 from shiftgauge.api.results import Details, Estimate, Estimates
 from shiftgauge.api.runners import Options
 from shiftgauge.api.scoring import Scored
-from shiftgauge.api.tables import Columns
 from shiftgauge.errors import Missing, UserError
 from shiftgauge.measures.estimator.evidence import Source
 from shiftgauge.measures.estimator.pipeline import Pool, rows_to_read

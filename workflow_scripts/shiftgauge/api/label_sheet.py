@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from shiftgauge.analysis.table import inert
-from shiftgauge.api import tables
-from shiftgauge.api.classes import key
 from shiftgauge.api.results import Estimate, Estimates
+from shiftgauge.data import table_files
+from shiftgauge.data.names import key
 from shiftgauge.errors import UserError
 from shiftgauge.files import write_bytes
 
@@ -35,7 +35,7 @@ def write(found: Estimates, path: Path, count: int) -> None:
 
 
 def _with_sheet(found: Estimate, sheet: pd.DataFrame, path: Path) -> Estimate:
-    rows = tables.numbers(sheet["row"]).astype(int).tolist()
+    rows = table_files.numbers(sheet["row"]).astype(int).tolist()
     written = _names(found, rows).get("file") if "file" in sheet else None
     for now, then in zip(written or (), sheet["file"] if written else (), strict=True):
         if Path(now).parts[-1] != Path(str(then).strip().replace("\\", "/")).parts[-1]:
@@ -52,11 +52,11 @@ def _by_target(found: Estimates, sheet: pd.DataFrame, path: Path) -> dict[str, p
     Groups of one table are told apart by row number, since spreadsheets rewrite their dates.
     """
     rows = {each.target: each.details.rows for each in found}
-    every, numbers = np.concatenate(list(rows.values())), tables.numbers(sheet["row"])
+    every, numbers = np.concatenate(list(rows.values())), table_files.numbers(sheet["row"])
     if len(np.unique(every)) == len(every):
         parts = {target: numbers.isin(own) for target, own in rows.items()}
     else:
-        named = sheet[tables.required(sheet, ["target"], str(path))[0]].map(key)
+        named = sheet[table_files.required(sheet, ["target"], str(path))[0]].map(key)
         parts = {t: (named == key(inert(t))) & numbers.isin(own) for t, own in rows.items()}
     if not (placed := np.any(list(parts.values()), 0)).all():
         raise UserError(
@@ -68,8 +68,8 @@ def _by_target(found: Estimates, sheet: pd.DataFrame, path: Path) -> dict[str, p
 
 def read(found: Estimates, path: Path) -> Estimates:
     """The estimates with the labels in `path`. Rows that were left blank are passed over."""
-    sheet = tables.read(path)
-    row, label = tables.required(sheet, ["row", "label"], str(path))
+    sheet = table_files.read(path)
+    row, label = table_files.required(sheet, ["row", "label"], str(path))
     sheet = sheet.rename(columns={row: "row", label: "label"})
     sheet = sheet[sheet["label"].notna() & (sheet["label"].astype(str).str.strip() != "")]
     if not len(sheet):

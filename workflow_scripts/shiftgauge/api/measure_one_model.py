@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from shiftgauge.api import data as model_data
+from shiftgauge.api.columns import Columns
 from shiftgauge.api.outputs import Checked, Outputs, checked
 from shiftgauge.api.runners import Options, has_predict_proba, runner_for
 from shiftgauge.api.runners.reservoir import Reservoir
 from shiftgauge.api.saved import SavedReader
-from shiftgauge.api.tables import Columns
 from shiftgauge.data.images import Images, Part
 from shiftgauge.errors import UserError
 from shiftgauge.measures.case import Case

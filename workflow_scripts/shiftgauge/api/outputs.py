@@ -1,12 +1,13 @@
 """The one form that every model and file is brought into, and its checks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from shiftgauge.api.classes import GIVE_CLASSES, Classes, distinct, is_number, key, listed, matched
+from shiftgauge.api.classes import GIVE_CLASSES, Classes, distinct, listed, matched, why_relabelled
+from shiftgauge.data.names import is_number, key
 from shiftgauge.errors import UserError
 from shiftgauge.measures.case import LOG_ZERO
 
@@ -196,9 +197,14 @@ class Checked:
     source_error: float
     source: Scores
     targets: list[Scores]
+    relabelled: str = ""  # why its classes seem to be in the wrong order, if they do
 
 
-def checked(source: Outputs, targets: Sequence[Outputs], classes: Any = None) -> Checked:
+def checked(
+    source: Outputs, targets: Sequence[Outputs], classes: Any = None, alone: bool = True
+) -> Checked:
+    """A model that has hardly trained can look relabelled by chance. So if it is not `alone`,
+    but one of several with the same classes, the caller judges them together."""
     if source.about.labels is None:
         raise UserError("The source needs labels: give the pair (inputs or scores, labels).")
     sides = [Scores(each) for each in (source, *targets)]
@@ -215,8 +221,16 @@ def checked(source: Outputs, targets: Sequence[Outputs], classes: Any = None) ->
             own = source.classes if source.named_columns and source.classes else names
             renamed = sorted(map(key, own)) != sorted(map(key, names))  # by `classes`
             side.order = order_of(outputs.classes, own if renamed else names, side.about.name)
-    about, predictions = source.about, sides[0].predictions()
-    found, labels = matched(
-        about.labels, names, predictions, sides[0].count, about.label_names, about.folders
-    )
-    return Checked(found, labels, float(np.mean(predictions != labels)), sides[0], sides[1:])
+    predictions = sides[0].predictions()
+    found, labels = matched(source.about, names, predictions, sides[0].count)
+    if (relabelled := why_relabelled(labels, predictions, found)) and alone:
+        raise UserError(relabelled)
+    error = float(np.mean(predictions != labels))
+    return Checked(found, labels, error, sides[0], sides[1:], relabelled)
+
+
+def refuse_if_most_are_relabelled(messages: Mapping[Any, str]) -> None:
+    """`messages` has each model's `Checked.relabelled`."""
+    odd = [f"{name}: {message}" for name, message in messages.items() if message]
+    if len(odd) > len(messages) / 2:
+        raise UserError(odd[0])

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from shiftgauge.api import arrays, tables
+from shiftgauge.api import arrays
 from shiftgauge.api.arrays import as_array
 from shiftgauge.api.classes import distinct, listed
+from shiftgauge.api.columns import Columns, divided
 from shiftgauge.api.outputs import About, Outputs, refuse_if_too_large
+from shiftgauge.data import table_files
 from shiftgauge.errors import UserError
 
 SCORE_KEYS = ("logits", "probabilities", "scores")
@@ -112,7 +114,7 @@ def _matrix(given: Any, name: str, one_column: bool) -> np.ndarray:
 class SavedReader:
     """Reads one model's source, and then its targets in the same way."""
 
-    def __init__(self, columns: tables.Columns, classes: Any) -> None:
+    def __init__(self, columns: Columns, classes: Any) -> None:
         self.columns, self.known = columns, listed(classes) or []
         self.chosen: Any = None  # the source table's score columns
         self.one_column = False
@@ -120,13 +122,17 @@ class SavedReader:
     def _from_table(self, data: Any, name: str, labels: Any, labelled: bool) -> Outputs:
         from shiftgauge.api import score_columns
 
-        frame, about = tables.divided(
-            tables.read(data), name, self.columns, labelled and labels is None
+        frame, about = divided(
+            table_files.read(data), name, self.columns, labelled and labels is None
         )
         labels = about.labels if labels is None else labels
         groups, by = None, self.columns.by
         if isinstance(by, str):
-            (by,) = tables.find(frame, [by]) if labelled else tables.required(frame, [by], name)
+            (by,) = (
+                table_files.find(frame, [by])
+                if labelled
+                else table_files.required(frame, [by], name)
+            )
             groups = None if by is None else frame[by]
             frame = frame if by is None else frame.drop(columns=by)
         if not len(frame):
@@ -135,7 +141,7 @@ class SavedReader:
             if labelled and not self.known:
                 self.known = distinct(labels, "The source's labels")[0]
             self.chosen = score_columns.choose(frame, self.known, self.columns.scores, name)
-        columns = tables.required(frame, self.chosen.columns, name)
+        columns = table_files.required(frame, self.chosen.columns, name)
         refuse_if_too_large((len(frame), len(columns)), name)
         names = None if labelled else score_columns.row_names(frame, columns)
         about = replace(about, labels=labels, row_names=names, groups=groups)
@@ -145,7 +151,7 @@ class SavedReader:
     def read(self, data: Any, name: str, labelled: bool = False) -> Outputs:
         scores, labels = _split(data)
         labels, classes = _labels(labels) if labelled else None, None
-        if tables.is_table(scores):
+        if table_files.is_table(scores):
             found = self._from_table(scores, name, labels, labelled)
         else:
             if isinstance(scores, str | os.PathLike):

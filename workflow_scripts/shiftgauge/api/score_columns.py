@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from shiftgauge.api import tables
-from shiftgauge.api.classes import is_number, key
+from shiftgauge.data import table_files
+from shiftgauge.data.names import is_number, key
 from shiftgauge.errors import UserError
 
 ROWS = 2000  # that are looked at to choose the columns
@@ -27,7 +27,9 @@ def _numeric(frame: pd.DataFrame) -> pd.DataFrame:
     """Rows from all over the table, in the columns that hold mostly numbers."""
     sample = frame.iloc[:: max(1, len(frame) // ROWS)]
     found = {
-        name: tables.numbers(sample[name]) for name in sample if sample[name].dtype.kind not in "mM"
+        name: table_files.numbers(sample[name])
+        for name in sample
+        if sample[name].dtype.kind not in "mM"
     }
     return pd.DataFrame(
         {name: column for name, column in found.items() if column.notna().mean() > 0.5}
@@ -80,7 +82,7 @@ def _plain(columns: list[Any], labels: Sequence[Any]) -> Chosen:
 def choose(frame: pd.DataFrame, labels: Sequence[Any], given: Any, where: str) -> Chosen:
     """The score columns of a table without its label column. `labels` are the known classes."""
     if given is not None:
-        columns = tables.required(frame, [given] if isinstance(given, str) else given, where)
+        columns = table_files.required(frame, [given] if isinstance(given, str) else given, where)
         sets = list(_named_sets(columns, labels))
         return next((s for s in sets if len(s.columns) == len(columns)), _plain(columns, labels))
     lists = [c for c in frame if _holds_lists(frame[c])]
@@ -117,7 +119,7 @@ def values(frame: pd.DataFrame, columns: list[Any]) -> np.ndarray:
         return first.to_numpy()
     scores = frame[columns]
     if not all(dtype in ("float32", "float64") for dtype in scores.dtypes):
-        scores = scores.apply(tables.numbers)
+        scores = scores.apply(table_files.numbers)
     return scores.to_numpy()
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from shiftgauge.api import data as model_data
+from shiftgauge.api.columns import Columns
 from shiftgauge.api.data import Data
-from shiftgauge.api.outputs import Checked, checked, order_of
+from shiftgauge.api.outputs import Checked, checked, order_of, refuse_if_most_are_relabelled
 from shiftgauge.api.runners import Options, has_predict_proba, runner_for
 from shiftgauge.api.saved import SCORE_KEYS, SavedReader
-from shiftgauge.api.tables import Columns
 from shiftgauge.errors import UserError
 
 # A dict with one of these keys is one set of data. Any other names several.
@@ -135,8 +135,9 @@ def of_models(
         runner = runner_for(each, own)
         outputs = [runner.outputs(side) for side in data]
         try:
-            models.append((name, checked(outputs[0], outputs[1:], classes)))
+            models.append((name, checked(outputs[0], outputs[1:], classes, checkpoints is None)))
         except UserError as error:
             raise UserError(f"{name}: {error}" if len(named) > 1 else str(error)) from None
+    refuse_if_most_are_relabelled({name: each.relabelled for name, each in models})
     lists = checkpoints is not None or isinstance(model, Mapping | list | tuple)
     return Scored(_together(models), list(targets), lists or _names_several(target), data)

@@ -12,7 +12,7 @@ from shiftgauge.api.data import Data
 from shiftgauge.api.runners.copying import random_state_kept
 from shiftgauge.api.runners.modules import device_of
 from shiftgauge.data import decoding
-from shiftgauge.errors import Missing
+from shiftgauge.errors import Missing, UserError
 from shiftgauge.measures.estimator.pipeline import Probe, rows_to_read
 from shiftgauge.measures.estimator.probe import LinearProbe
 from shiftgauge.models.encoder import Encoder
@@ -41,6 +41,8 @@ class SecondOpinion:
             raise Missing("the source has too few images or classes for a probe")
         with random_state_kept():
             self.encoder = Encoder(self.name, device_of(device))
+        if self.encoder.takes_text:
+            raise UserError(f"{self.name} encodes texts. Give an image encoder as `reference`.")
         self.window: tuple[float, float] | None = None
         self.probe = LinearProbe(self._features(source, rows), labels[rows], classes)
 

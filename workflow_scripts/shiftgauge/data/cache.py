@@ -17,14 +17,15 @@ BLOCK = 256
 def write(path: Path, opened: Opened) -> None:
     """Write the pixels to `path` (.npy) and the labels beside them (.json)."""
     images, labels, classes, window = opened
-    shape = (len(images), *images[np.arange(1)].shape[1:])
+    first = images[np.arange(1)]
+    shape = (len(images), *first.shape[1:])
     listed = {"classes": classes, "labels": labels.tolist(), "window": window}
     write_json(path.with_suffix(".json"), listed)
     # Plain writes: a full disk under a memory map is a crash, not an error.
     with atomic(path) as temporary, temporary.open("wb") as file:
-        header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+        header = {"descr": first.dtype.str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
-        with progress("decoding", len(images)) as bar:
+        with progress("reading", len(images)) as bar:
             for rows in np.array_split(np.arange(len(images)), -(-len(images) // BLOCK)):
                 file.write(images[rows].tobytes())
                 bar.update(len(rows))

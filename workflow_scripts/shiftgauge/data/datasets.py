@@ -1,13 +1,14 @@
 """Datasets as the config describes them, and the identity of each of their environments."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from shiftgauge.data import kinds
 from shiftgauge.data.hashes import Hashes
 from shiftgauge.data.kinds.base import Kind
+from shiftgauge.data.table_files import is_table
 from shiftgauge.files import digest
 from shiftgauge.schema import Settings
 from shiftgauge.versions import DATA_VERSION
@@ -23,6 +24,17 @@ class Dataset(Settings):
     path: Path = Path()  # relative to data_dir
     environments: list[str] = []  # of a folder yet to be downloaded; corruptions for cifar10-c
     downloads: dict[str, Download] = {}  # by file name
+    # The columns of a table. The inputs are its `text`, or else `features`; by default, all others.
+    label: str = "label"
+    environment: str = "environment"
+    text: str = ""
+    features: list[str] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _kind_from_path(cls, given: Any) -> Any:
+        is_file = isinstance(given, dict) and is_table(given.get("path"))
+        return {"kind": "table"} | given if is_file else given
 
     @property
     def reader(self) -> Kind:

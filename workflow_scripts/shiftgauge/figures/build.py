@@ -9,6 +9,7 @@ from shiftgauge.analysis.build import build_tables, read_tables
 from shiftgauge.analysis.estimator_tables import CASES, build_estimator_tables
 from shiftgauge.analysis.results import Results
 from shiftgauge.figures import accuracy, correlations, shifts, theory
+from shiftgauge.figures.findings import write_findings
 from shiftgauge.figures.report import write_report
 from shiftgauge.figures.style import STYLE
 
@@ -32,9 +33,10 @@ def build_figures(folder: Path) -> None:
         for name in layout.figures(results.about["experiment"]):
             drawn = drawers[name](results, tables)
             drawn.save(folder / "figures" / name, results.label * (name not in NOT_FROM_THE_STUDY))
-            captions[name] = drawn.caption
+            if drawn.available:
+                captions[name] = drawn.caption
     write_report(results, tables, captions)
-    (folder / layout.FINDINGS).write_text("")
+    write_findings(results, tables)
 
 
 def rebuild(folder: Path) -> None:

@@ -6,53 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
+from PIL import Image
 
+from shiftgauge.analysis import layout, questions
 from shiftgauge.analysis.results import Results
 from shiftgauge.analysis.table import Table
+from shiftgauge.figures.findings import NOTHING_RANKED, verdicts
 from shiftgauge.files import write_bytes
-
-BASELINES = {"leaderboard": "source_error", "projnorm": "projnorm"}
-QUESTIONS = {
-    "leaderboard": (
-        ("To rank models and targets together", "rho_per_condition", "ρ per condition", max),
-        ("To pick a model for one target", "rho_per_target", "ρ per target", max),
-        ("To put a number on the error", "absolute_error", "mean absolute error", min),
-    ),
-    "projnorm": (
-        ("To rank test sets by error", "rho", "ρ", max),
-        ("To rank the hard test sets", "rho_hard", "ρ on the harder half", max),
-        ("To put a number on the error", "absolute_error", "mean absolute error", min),
-    ),
-}
-
-
-def _findings(name: str, table: Table) -> list[dict[str, Any]]:
-    """For each question: the best measure, those not clearly behind it, and the baseline."""
-    found = []
-    for question, column, statistic, best_of in QUESTIONS[name]:
-        rows = [row for row in table.rows if np.isfinite(row[column])]
-        fewest = min((row["missing"] for row in rows), default=0)
-        if not (rows := [row for row in rows if row["missing"] == fewest]):
-            continue
-        best = best_of(rows, key=lambda row: row[column])
-        close = [
-            r["measure"]
-            for r in rows
-            if r is not best and best[f"{column}_low"] <= r[column] <= best[f"{column}_high"]
-        ]
-        baseline = next((r for r in table.rows if r["measure"] == BASELINES[name]), None)
-        found.append(
-            {
-                "question": question,
-                "column": column,
-                "statistic": statistic,
-                "best": best,
-                "close": close,
-                "baseline": baseline,
-            }
-        )
-    return found
 
 
 def _beside_published(results: Results, tables: dict[str, Table]) -> Table:
@@ -69,42 +29,72 @@ def _beside_published(results: Results, tables: dict[str, Table]) -> Table:
     return Table("By dataset", "ρ alone, where the paper gives it for the same dataset.", rows)
 
 
-def write_report(results: Results, tables: dict[str, Table], captions: dict[str, str]) -> None:
-    tables = dict(tables)
-    main = "leaderboard" if "leaderboard" in tables else "projnorm"
-    leaderboard, missing = tables.pop(main), tables.pop("missing")
-    compared = (
-        [_beside_published(results, tables), tables.pop("table1")] if "table1" in tables else []
-    )
+def _only_saved_outputs(results: Results) -> bool:
+    """Whether the models came as outputs, with nothing known of how they were made."""
+    return results.models.reindex(columns=["device", "learning_rate"]).isna().all(axis=None)
+
+
+def _provenance(results: Results) -> dict[str, str]:
     models = results.models
-    provenance = {
+    found = {
         "Models": f"{len(models):,}, of which {models['unusable'].notna().sum()} unusable",
-        "Hardware": ", ".join(models["device"].dropna().unique()) or "trained by DomainBed",
-        "Training time": f"{models['seconds'].astype(float).sum() / 60:,.1f} process-minutes",
         "shiftgauge": results.about["shiftgauge_version"],
-        "torch": ", ".join(models["torch_version"].dropna().unique()) or "unknown",
-        "Seeds": "A model's derive from its model_id; measures add the study's seed, below.",
     }
+    if _only_saved_outputs(results):
+        return found
+    found["Hardware"] = ", ".join(models["device"].dropna().unique()) or "trained by DomainBed"
+    if models["seconds"].notna().any():
+        found["Training time"] = (
+            f"{models['seconds'].astype(float).sum() / 60:,.1f} process-minutes"
+        )
+    found["torch"] = ", ".join(models["torch_version"].dropna().unique()) or "unknown"
+    found["Seeds"] = "A model's derive from its model_id; measures add the study's seed, below."
+    return found
+
+
+def _config(results: Results) -> str:
+    datasets: dict[str, Any] = results.about["datasets"]
+    if _only_saved_outputs(results):  # most keys of `study` are then unused defaults
+        used = ("dataset", "conditions", "measures", "samples", "seed", "control")
+        datasets = {
+            name: about | {"study": {k: v for k, v in about.get("study", {}).items() if k in used}}
+            for name, about in datasets.items()
+        }
+    return json.dumps(datasets, indent=1, ensure_ascii=False)
+
+
+def _embedded(path: Path) -> tuple[str, int]:
+    """The picture, and a width at which all figures have text of one size."""
+    with Image.open(path) as image:
+        return base64.b64encode(path.read_bytes()).decode(), round(0.65 * image.width)
+
+
+def write_report(results: Results, tables: dict[str, Table], captions: dict[str, str]) -> None:
+    rest = dict(tables)
+    leaderboard = rest.pop("projnorm" if results.across_sets else "leaderboard")
+    placed = {name: rest.pop(name) for name in ("winners", "verdict", "missing")}
+    compared = []
+    if results.has_papers_data and "table1" in rest:
+        compared = [_beside_published(results, tables), rest.pop("table1")]
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     page = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
         results=results,
-        findings=_findings(main, leaderboard),
+        reduced=layout.is_reduced(results.label),
+        verdicts=[line for lines in verdicts(results, tables["verdict"]) for line in lines],
+        baseline=questions.baseline(results),
+        nothing_ranked=NOTHING_RANKED,
         leaderboard=leaderboard,
         compared=[table for table in compared if table.rows],
-        others=[table for table in tables.values() if table.rows],
-        missing=missing,
-        conditions=models.groupby(["dataset", "condition"]).size().items(),
+        others=[table for table in rest.values() if table.rows],
+        conditions=results.models.groupby(["dataset", "condition"]).size().items(),
         figures=[
-            (
-                name,
-                caption,
-                base64.b64encode((results.folder / f"figures/{name}.png").read_bytes()).decode(),
-            )
+            (name, caption, *_embedded(results.folder / f"figures/{name}.png"))
             for name, caption in captions.items()
         ],
-        provenance=provenance,
-        config=json.dumps(results.about["datasets"], indent=1, ensure_ascii=False),
+        provenance=_provenance(results),
+        config=_config(results),
+        **placed,
     )
     write_bytes(results.folder / "report.html", page.encode())

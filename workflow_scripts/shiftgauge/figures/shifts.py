@@ -3,7 +3,7 @@
 import numpy as np
 
 from shiftgauge.analysis import statistics as st
-from shiftgauge.analysis.results import Results
+from shiftgauge.analysis.results import Results, corruption
 from shiftgauge.analysis.table import Table
 from shiftgauge.figures.style import COLOURS, Drawn, colours, panels, unavailable
 
@@ -12,7 +12,7 @@ def scatter(results: Results, tables: dict[str, Table]) -> Drawn:
     if not (names := [row["measure"] for row in tables["projnorm"].rows]):
         return unavailable("The scatter panels need a label-free measure.")
     rows = results.rows[results.rows["model_id"] == results.models["model_id"].iloc[0]]
-    kinds = rows.groupby(rows["target"].str.rsplit("-", n=1).str[0])
+    kinds = rows.groupby(corruption(rows["target"]))
     figure, each = panels(len(names), 1.9, sharey=True)
     for i, (axes, name) in enumerate(zip(each, names, strict=True)):
         entries = {
@@ -32,7 +32,10 @@ def scatter(results: Results, tables: dict[str, Table]) -> Drawn:
             axes.plot(ends, np.polyval(np.polyfit(x, y, 1), ends), color="#777777", linewidth=0.8)
             r, rho = st.pearson(x, y, weights)[0], st.spearman(x, y, weights)[0]
             axes.set_title(f"R² {r * r:.2f}, ρ {rho:.2f}", size=8)
-        axes.set(xlabel=name, ylabel="" if i % 3 else "Test error")
+        axes.set(
+            xlabel=f"{name} (yours)" if name in results.own else name,
+            ylabel="" if i % 3 else "Test error",
+        )
     figure.legend(entries.values(), entries, loc="outside upper center", ncols=5, fontsize=7)
     return Drawn(
         figure,

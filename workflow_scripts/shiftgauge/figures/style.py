@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from shiftgauge.files import atomic
 
 WIDTH = 6.75  # inches: two columns
+LONGEST_NAME = 32  # characters, in a legend or on an axis
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")  # Okabe–Ito
 STYLE = {
     "font.size": 8,
@@ -32,10 +33,11 @@ STYLE = {
 class Drawn:
     figure: Figure
     caption: str
+    available: bool = True  # if not, the figure only says why, and the report leaves it out
 
     def save(self, path: Path, label: str) -> None:
         if label:
-            note = textwrap.fill(label, int(self.figure.get_figwidth() * 19))
+            note = textwrap.fill(label, int(self.figure.get_figwidth() * 18))
             self.figure.text(0.01, -0.01, note, va="top", size=6, color="#666666")
         for ending, metadata in ((".pdf", {"CreationDate": None}), (".png", None)):
             with atomic(path.with_suffix(ending)) as temporary:
@@ -63,17 +65,23 @@ def legend(axes: Axes, entries: dict[str, Any], title: str = "", below: int = 0)
     """`below` puts it under the axes, in about that many characters of width."""
     place: dict[str, Any] = {}
     if below:
-        columns = max(1, below // (max(map(len, entries)) + 6))
+        columns = max(1, below // (min(max(map(len, entries)), LONGEST_NAME) + 6))
         place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": columns}
     made = axes.legend(
         list(entries.values()), ["."] * len(entries), title=title, fontsize=7, **place
     )
     for text, name in zip(made.get_texts(), entries, strict=True):
-        text.set_text(name)  # passed directly, a name that starts with _ would be dropped
+        text.set_text(shortened(name, LONGEST_NAME))  # passed above, a leading _ would hide it
+
+
+def shortened(name: str, width: int) -> str:
+    """At most `width` characters, keeping both ends of the name."""
+    half = (width - 1) // 2
+    return name if len(name) <= width else f"{name[:half]}…{name[-half:]}"
 
 
 def unavailable(why: str) -> Drawn:
     figure, (axes,) = panels(1, 1)
     axes.text(0.5, 0.5, why, ha="center", va="center")
     axes.axis("off")
-    return Drawn(figure, why)
+    return Drawn(figure, why, available=False)

@@ -42,7 +42,9 @@ def fig3(results: Results, tables: dict[str, Table]) -> Drawn:
 
 
 def fig4(results: Results, tables: dict[str, Table]) -> Drawn:
-    example, entries = results.about["example"], {}
+    if not (example := results.about.get("example")):
+        return unavailable("Figure 4 needs the two-dimensional example, which this study lacks.")
+    entries = {}
     titles = {
         "joint": f"One head fits both\nλ = {example['lambda']:.3f}",
         "domain": f"The domains separate\nH-divergence = {example['h_div']:.2f}",

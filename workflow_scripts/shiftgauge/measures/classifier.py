@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from shiftgauge.data.images import Images
 from shiftgauge.errors import Missing, UserError, unknown
+from shiftgauge.models.architecture import HEAD
 from shiftgauge.models.loading import Saved
 from shiftgauge.models.networks import Network, place
 
@@ -184,6 +185,8 @@ class Classifier(nn.Module):
         """The batch size for inputs like the one row of `example`."""
         if self.batch_size is not None:
             return self.batch_size
+        if self.saved and self.saved.network.architecture.name == HEAD:
+            return 1024
         pixels = self.prepare(example).numel()
         return min(64, max(4, 1_200_000 // pixels)) * (1 if self.device.type == "cpu" else 8)
 

@@ -17,7 +17,7 @@ from shiftgauge.errors import UserError, unknown
 from shiftgauge.fingerprint import PACKAGE, parse
 
 BUILT_IN = PACKAGE / "measures/families"
-NEEDS = ("logits", "features", "model", "device", "pool", "target_labels")
+NEEDS = ("logits", "features", "model", "images", "device", "pool", "target_labels")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from shiftgauge.errors import UserError, unknown
 from shiftgauge.models import tensors
-from shiftgauge.models.architecture import DIGITS, Architecture
+from shiftgauge.models.architecture import DIGITS, HEAD, Architecture
 
 M = TypeVar("M", bound=nn.Module)
 ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
@@ -45,6 +45,9 @@ class Network(nn.Module):
         if a.name == DIGITS:
             self.backbone, width = _digit_backbone(a.channels, a.width), 2 * a.width
             mean, std = [0.0], [1.0]
+        elif a.name == HEAD:
+            self.backbone, width = nn.Flatten(), a.channels
+            mean, std = a.scaling or ([0.0], [1.0])
         else:
             self.backbone = timm_model(a.name, num_classes=0, **a.options)
             about = vars(self.backbone)
@@ -64,6 +67,8 @@ class Network(nn.Module):
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From pixels in [0, 1] to the network's input. Grey is repeated for colour networks."""
+        if self.architecture.name == HEAD:
+            return ((pixels - self.mean) / self.std).nan_to_num()  # a missing value is the mean
         size = self.architecture.input_size
         if size and pixels.shape[-2:] != (size, size):
             pixels = F.interpolate(pixels, (size, size), mode="bilinear", antialias=True)

@@ -6,14 +6,32 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from shiftgauge import __version__, device
 from shiftgauge.errors import UserError
 from shiftgauge.models import checkpoint, tensors
+from shiftgauge.models.networks import Network
+from shiftgauge.training.recipe import Recipe
 from shiftgauge.training.trainer import BLOCK, Run
 from shiftgauge.versions import TRAINING_VERSION
+
+
+def save_trained(
+    path: Path, network: Network, seed: int, recipe: Recipe, on: torch.device, about: dict[str, Any]
+) -> None:
+    """A checkpoint, with what trained it."""
+    provenance = {
+        "recipe": recipe.model_dump(),
+        "device": device.describe(on),
+        "training_version": TRAINING_VERSION,
+        "shiftgauge_version": __version__,
+        "torch_version": torch.__version__,
+        "python_version": platform.python_version(),
+    }
+    checkpoint.save(path, network, seed, about | provenance)
 
 
 @dataclass
@@ -42,18 +60,11 @@ class Task:
 
     def _save(self, step: int, seconds: float, diverged: bool) -> None:
         run = self.run
-        about = {
-            "step": step,
-            "recipe": run.recipe.model_dump(),
-            "unusable": f"training diverged by step {run.steps_done}" if diverged else "",
-            "seconds": seconds,
-            "device": device.describe(run.data.device),
-            "training_version": TRAINING_VERSION,
-            "shiftgauge_version": __version__,
-            "torch_version": torch.__version__,
-            "python_version": platform.python_version(),
-        }
-        checkpoint.save(self.checkpoints[step], run.network, run.seed, about)
+        unusable = f"training diverged by step {run.steps_done}" if diverged else ""
+        about = {"step": step, "seconds": seconds, "unusable": unusable}
+        save_trained(
+            self.checkpoints[step], run.network, run.seed, run.recipe, run.data.device, about
+        )
 
     def steps(self) -> Iterator[int]:
         """Train, yielding the number of images seen since the last yield."""

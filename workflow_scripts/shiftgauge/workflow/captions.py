@@ -7,7 +7,9 @@ from shiftgauge.errors import unknown
 from shiftgauge.measures.registry import Registry
 from shiftgauge.models.architecture import DIGITS
 from shiftgauge.workflow import bundle, config_files
-from shiftgauge.workflow.config import DRAWN, Study, bounds, resolve
+from shiftgauge.workflow.config import DRAWN, Network, Study, bounds, resolve
+from shiftgauge.workflow.origins import origin_of
+from shiftgauge.workflow.origins.base import Origin
 from shiftgauge.workflow.plan import Plan, PlannedStudy, Shard
 
 PUBLISHED = ("rotated-mnist", "pacs", "vlcs", "office-home", "projnorm-cifar10")
@@ -25,6 +27,8 @@ def _protocols() -> dict[str, Study]:
 def _protocol_of(study: Study) -> Study | None:
     if study.protocol and study.protocol not in PUBLISHED:
         raise unknown("protocol", study.protocol, PUBLISHED)
+    if study.outputs:
+        return None
     same_data = (each for each in _protocols().values() if each.dataset == study.dataset)
     return _protocols()[study.protocol] if study.protocol else next(same_data, None)
 
@@ -39,11 +43,16 @@ def _drawn(name: str, distribution: str | list[float]) -> str:
     return f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}"
 
 
-def _network(planned: PlannedStudy) -> str:
-    study, network = planned.study, planned.study.network
-    name = f"digit network of width {network.width}" if network.name == DIGITS else network.name
-    name += " from scratch" * (network.weights == "random" and network.name != DIGITS)
-    size = network.input_size or study.image_size * planned.dataset.reader.resizes
+def _pixels(planned: PlannedStudy, study: Study, network: Network) -> int:
+    return network.input_size or study.image_size * planned.dataset.reader.resizes
+
+
+def _network(planned: PlannedStudy, network: Network) -> str:
+    name = (
+        f"digit network of width {network.width}" if network.name == DIGITS else network.described
+    )
+    name += " from scratch" * network.from_scratch
+    size = _pixels(planned, planned.study, network)
     return f"{name} at {size} px" if size else name
 
 
@@ -52,7 +61,7 @@ def _training(study: Study, usual: Study) -> Iterator[str]:
     yield _counted(study.training.steps, "step")
     theirs = usual.training.model_dump()
     for name, value in study.training.model_dump(exclude={"steps", "precision"}).items():
-        if value != theirs[name]:
+        if value != theirs[name] and (value, theirs[name]) != ("frozen", "auto"):
             shown = _drawn(name, value) if name in DRAWN else str(value).lower()
             yield f"{name.replace('_', ' ')} {shown}"
 
@@ -65,30 +74,40 @@ def _smaller_measures(planned: PlannedStudy, protocol: Study) -> bool:
     return planned.study.samples < protocol.samples
 
 
-def _is_smaller(planned: PlannedStudy, shards: list[Shard], protocol: Study) -> bool:
-    study, models = planned.study, sum(len(shard.models) for shard in shards)
+def _is_smaller(origin: Origin, shards: list[Shard], protocol: Study) -> bool:
+    planned, study = origin.planned, origin.study
+    models = sum(len(shard.models) for shard in shards)
     conditions = len(planned.dataset.reader.conditions([]))
     if len({shard.condition for shard in shards}) < conditions:
         return True
     if models < conditions * protocol.trials * protocol.splits:
         return True
-    if study.domainbed:
+    if origin.found_as:
         return False
 
     def sizes(each: Study) -> tuple[float, ...]:
-        pixels = each.network.input_size or each.image_size * planned.dataset.reader.resizes
-        return each.training.steps, bounds(each.training.batch_size)[1], each.network.width, pixels
+        pixels = min(_pixels(planned, each, network) for network in each.network)
+        width = min(network.width for network in each.network)
+        trained_whole = not any(network.frozen for network in each.network)
+        return (
+            each.training.steps,
+            bounds(each.training.batch_size)[1],
+            width,
+            pixels,
+            trained_whole,
+        )
 
     return any(ours < theirs for ours, theirs in zip(sizes(study), sizes(protocol), strict=True))
 
 
-def _settings(planned: PlannedStudy, shards: list[Shard], usual: Study, measures: int) -> list[str]:
-    study, models = planned.study, sum(len(shard.models) for shard in shards)
-    words = (
-        ["DomainBed's runs"] if study.domainbed else [_network(planned), *_training(study, usual)]
-    )
+def _settings(origin: Origin, shards: list[Shard], usual: Study, measures: int) -> list[str]:
+    planned, models = origin.planned, sum(len(shard.models) for shard in shards)
+    networks = " or ".join(_network(planned, network) for network in origin.study.network)
+    words = [origin.found_as] if origin.found_as else [networks, *_training(origin.study, usual)]
     conditions = len({shard.condition for shard in shards})
     words.append(f"{_counted(models, 'model')} in {_counted(conditions, 'condition')}")
+    if planned.encoders and any("model" in f.family.needs for f in planned.families.values()):
+        words.append("measures of the model take the head alone")
     if len(planned.measures) < measures:
         words.append(f"{len(planned.measures)} of {measures} measures")
     return words
@@ -99,11 +118,12 @@ def label_of(plan: Plan, registry: Registry) -> str:
     parts, reduced = [], False
     for name, planned in plan.studies.items():
         study, protocol = planned.study, _protocol_of(planned.study)
+        origin = origin_of(planned, plan.store)
         shards = [shard for shard in plan.shards.values() if shard.study == name]
-        words = _settings(planned, shards, protocol or Study(), len(registry.measures))
+        words = _settings(origin, shards, protocol or Study(), len(registry.measures))
         if protocol and (smaller_measures := _smaller_measures(planned, protocol)):
             words.append("measures at smaller settings")
-        if protocol and (smaller_measures or _is_smaller(planned, shards, protocol)):
+        if protocol and (smaller_measures or _is_smaller(origin, shards, protocol)):
             reduced = True
         reduced = reduced or bool(study.reduced)
         parts.append(", ".join(filter(None, (study.dataset, *words, study.reduced))))

@@ -16,7 +16,7 @@ from pydantic import (
 from shiftgauge.data.datasets import Dataset
 from shiftgauge.errors import UserError, unknown
 from shiftgauge.files import seed_of
-from shiftgauge.models.architecture import DIGITS
+from shiftgauge.models.architecture import DIGITS, HEAD
 from shiftgauge.schema import Settings
 
 DRAWN = ("learning_rate", "batch_size", "weight_decay", "dropout")
@@ -50,6 +50,12 @@ def _conditions(value: Any) -> Any:
     return [item if isinstance(item, list) else str(item).split("+") for item in value]
 
 
+def _networks(value: Any) -> Any:
+    """One network, or a list from which each trial draws one. A name alone will do for each."""
+    each = _listed(value) if isinstance(value, str | list) else [value]
+    return [{"name": item} if isinstance(item, str) else item for item in each]
+
+
 def _folder_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+ -]*", name):
         raise ValueError("a study's name becomes a folder: use letters, digits, space and . _ + -")
@@ -80,6 +86,21 @@ class Network(Settings):
     input_size: PositiveInt | None = None
     options: dict[str, bool | int | float | str] = {}
     weights: str = "hub"  # of a timm network: "hub", "random" or a file
+    frozen: bool = False  # it only encodes the data, and a head is trained on its features
+    hidden: Annotated[list[PositiveInt], BeforeValidator(_listed)] = []  # that head's layers
+
+    @property
+    def described(self) -> str:
+        """For captions and tables."""
+        layers = "-".join(map(str, self.hidden))
+        head = f"MLP ({layers})" if self.hidden else "linear"
+        if self.name == HEAD:
+            return f"{head} classifier"
+        return f"{head} head on frozen {self.name}" if self.frozen else self.name
+
+    @property
+    def from_scratch(self) -> bool:
+        return self.weights == "random" and self.name != DIGITS
 
 
 class Training(Settings):
@@ -91,7 +112,7 @@ class Training(Settings):
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     warmup: NonNegativeInt = 0
     schedule: Literal["constant", "cosine"] = "constant"
-    batch_norm: Literal["frozen", "live"] = "frozen"
+    batch_norm: Literal["auto", "frozen", "live"] = "auto"
     augment: bool = False
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
@@ -107,13 +128,14 @@ class Study(Settings):
     protocol: str = ""  # the published study that it imitates, if that is on another dataset
     reduced: str = ""  # any way in which it falls short that its settings do not show
     dataset: str = ""
+    outputs: Path | None = None  # a folder of saved outputs, in place of a dataset and training
     domainbed: Path | None = None
     algorithms: Annotated[list[str], BeforeValidator(_listed)] = []  # of that sweep; empty is all
     image_size: int = Field(default=224, ge=8, le=2048)
     conditions: Annotated[list[list[str]], BeforeValidator(_conditions)] = []
     trials: PositiveInt = 12
     splits: PositiveInt = 1
-    network: Network = Network()
+    network: Annotated[list[Network], BeforeValidator(_networks), Field(min_length=1)] = [Network()]
     training: Training = Training()
     checkpoints: Annotated[list[PositiveInt], BeforeValidator(_listed)] = []
     measures: Annotated[list[str], BeforeValidator(_listed)] = []
@@ -134,6 +156,12 @@ class Study(Settings):
     save_seconds: float = Field(default=300, ge=0)
     memory_mb: PositiveInt = 8000
     minutes: PositiveInt = 240
+
+    def batch_norm_of(self, network: Network) -> str:
+        """Untrained statistics are no use, so a network from scratch learns its own."""
+        if self.training.batch_norm != "auto":
+            return self.training.batch_norm
+        return "live" if network.from_scratch else "frozen"
 
     @property
     def keeps_checkpoints(self) -> bool:
@@ -181,7 +209,10 @@ def _inherited(name: str, config: Config, below: tuple[str, ...] = ()) -> dict[s
     study = config.studies[name]
     base = _inherited(study.extends, config, (*below, name)) if study.extends else {}
     base.pop("reduced", None)  # it describes that study, not this one
-    return merged(base, study.model_dump(exclude_unset=True))
+    own = study.model_dump(exclude_unset=True)
+    if len(own.get("network", ())) == 1:  # so that its keys merge with those that it inherits
+        own["network"] = own["network"][0]
+    return merged(base, own)
 
 
 def resolve(raw: dict[str, Any]) -> tuple[Config, dict[str, Study]]:
@@ -203,8 +234,6 @@ def resolve(raw: dict[str, Any]) -> tuple[Config, dict[str, Study]]:
     except ValidationError as error:
         raise explained(error) from error
     for name, study in studies.items():
-        if study.dataset not in config.datasets:
+        if study.dataset not in config.datasets and not study.outputs:
             raise unknown(f"dataset in study '{name}':", study.dataset, config.datasets)
-    if len({study.dataset for study in studies.values()}) < len(studies):
-        raise UserError(f"The studies that '{config.study}' combines must differ in dataset.")
     return config, studies

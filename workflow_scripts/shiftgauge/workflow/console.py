@@ -36,7 +36,9 @@ class StageProgress(logging.Filter):
                 bar.close()
         elif stage in STAGES and stage not in self.bars and sys.stderr.isatty():
             layout = LAYOUT + " {bar}"
-            self.bars[stage] = tqdm(desc=stage, total=self.totals[stage], bar_format=layout)
+            self.bars[stage] = tqdm(
+                desc=stage, total=self.totals[stage], bar_format=layout, ncols=60, nrows=20
+            )
 
     def _finished(self, stage: str) -> None:
         self.done[stage] += 1

@@ -6,18 +6,22 @@ from collections.abc import Callable
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from shiftgauge.models.architecture import Architecture
+from shiftgauge.models.architecture import HEAD, Architecture
 from shiftgauge.models.networks import Network, place
 from shiftgauge.workflow.plan import Plan, PlannedStudy, Shard
 
 ASSUMED_GPU_FLOPS = 50e12  # used where the GPUs are not on this host
+ASSUMED_FEATURES = 768  # of a frozen encoder
 
 
 def _shape(planned: PlannedStudy) -> tuple[Architecture, int]:
     """The network, and the images per environment."""
     side, channels, images, classes = planned.dataset.reader.shape(planned.study.image_size)
-    known = {"image_size": side, "channels": channels, "classes": [""] * classes}
-    return planned.architecture.model_copy(update=known), images
+    known: dict[str, object] = {"image_size": side, "channels": channels, "classes": [""] * classes}
+    architecture = (planned.architectures or [Architecture()])[0]
+    if architecture.name == HEAD:
+        known |= {"image_size": 1, "channels": ASSUMED_FEATURES if planned.encoders else channels}
+    return architecture.model_copy(update=known), images
 
 
 @torch.no_grad()
@@ -84,6 +88,10 @@ def summary(plan: Plan) -> list[list[str]]:
         ]
     ]
     for name, planned in plan.studies.items():
+        if planned.study.outputs:
+            found = sum(len(shard.models) for shard in plan.shards.values() if shard.study == name)
+            rows.append([planned.study.dataset, *[f"{found:,}"] * 2, *["–"] * 6])
+            continue
         study, (architecture, images) = planned.study, _shape(planned)
         network, classes = Network(architecture).eval(), len(architecture.classes)
         models = trained = saved = features = training = measuring = 0.0

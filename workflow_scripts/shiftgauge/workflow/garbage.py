@@ -41,7 +41,7 @@ class Needed:
         for graph in _graphs(store):
             self.files.add(graph.staging)
             self.files.update(job.output for jobs in graph.jobs.values() for job in jobs.values())
-            for job in graph.jobs["decode"].values():
+            for job in (graph.jobs["decode"] | graph.jobs["encode"]).values():
                 path = store.environment(job.subject.key)
                 self.files |= {path, path.with_suffix(".json")}
             for shard in graph.plan.shards.values():

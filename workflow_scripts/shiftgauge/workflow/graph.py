@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from shiftgauge.data.datasets import Dataset, Environment
 from shiftgauge.files import digest
+from shiftgauge.models.architecture import Architecture
+from shiftgauge.workflow.config import Study
 from shiftgauge.workflow.origins import origin_of
 from shiftgauge.workflow.plan import Plan, Shard
 from shiftgauge.workflow.store import slug
@@ -15,6 +17,7 @@ STAGES = {
     "download": ("dataset", "file"),
     "weights": ("network",),
     "decode": ("dataset", "environment"),
+    "encode": ("dataset", "environment"),
     "train": ("dataset", "condition", "shard"),
     "forward": ("dataset", "condition", "shard"),
     "measure": ("dataset", "condition", "family", "shard"),
@@ -34,9 +37,18 @@ class Job:
     name: str
     output: Path
     subject: Any = None  # what the stage's function is given
-    inputs: list["Job"] = field(default_factory=list)  # if one of them runs, so does this job
-    data: list["Job"] = field(default_factory=list)  # these must only have run at some time
+    inputs: list["Job"] = field(default_factory=list)  # if one is forced, so is this job
+    data: list["Job"] = field(default_factory=list)  # inputs that pass no forcing on
     readers: list["Job"] = field(default_factory=list)  # the jobs that have this one in either
+
+
+class Data(NamedTuple):
+    """What a job decodes or encodes."""
+
+    key: str
+    environment: Environment
+    study: Study
+    encoder: Architecture | None
 
 
 class Graph:
@@ -81,21 +93,34 @@ class Graph:
             jobs += [] if dataset.reader.destination(file).exists() else [job]
         return jobs
 
-    def _decode(self, name: str, environment: Environment) -> Job:
-        downloads = self._downloads(name, environment.dataset, environment.name)
-        data = [] if self.store.environment(environment.key).exists() else downloads
-        return self._add("decode", (name, environment.name), environment.key, environment, [], data)
+    def _weights(self, architecture: Architecture, study: Study, network: int) -> list[Job]:
+        if not (key := architecture.pretrained):
+            return []
+        subject = architecture, study.network[network].weights
+        return [self._add("weights", (Path(architecture.name).name,), key, subject)]
+
+    def _environment(self, shard: Shard, name: str, network: int) -> Job:
+        origin = self.origins[shard.study]
+        planned, study, key = origin.planned, origin.study, origin.data_key(name, network)
+        encoder = planned.encoders[network] if planned.encoders else None
+        downloads = self._downloads(study.dataset, planned.dataset, name)
+        data = [] if self.store.environment(key).exists() else downloads
+        data += self._weights(encoder, study, network) if encoder else []
+        subject = Data(key, planned.environments[name], study, encoder)
+        stage = "encode" if encoder else "decode"
+        return self._add(stage, (study.dataset, name), key, subject, [], data)
 
     def _data(self, shard: Shard, names: list[str]) -> list[Job]:
         """The jobs that give a shard these environments, and its pretrained weights."""
         planned = self.plan.studies[shard.study]
-        name, architecture = planned.study.dataset, planned.architecture
         if not self.origins[shard.study].reads_decoded:
-            return self._downloads(name, planned.dataset, names[0])
-        jobs = [self._decode(name, planned.environments[each]) for each in names]
-        if key := architecture.pretrained:
-            jobs.append(self._add("weights", (architecture.name,), key, planned))
-        return jobs
+            return self._downloads(planned.study.dataset, planned.dataset, names[0])
+        jobs = []
+        for network in sorted({model.network for model in shard.models}):
+            jobs += [self._environment(shard, name, network) for name in names]
+            if planned.architectures:
+                jobs += self._weights(planned.architectures[network], planned.study, network)
+        return list(dict.fromkeys(jobs))
 
     def _words(self, shard: Shard) -> tuple[str, str, str]:
         return self.plan.studies[shard.study].study.dataset, shard.condition, str(shard.number)
@@ -110,11 +135,13 @@ class Graph:
     def _add_measure(self, key: str) -> None:
         job = self.plan.family_jobs[key]
         dataset, condition, number = self._words(self.plan.shards[job.shards[0]])
+        if any(self.plan.shards[shard].condition != condition for shard in job.shards):
+            condition = "all"
         part = "noise" if job.noise else "all" if len(job.shards) > 1 else number
         forwards = [self.forwards[shard] for shard in job.shards]
         inputs = forwards + [self.measures[earlier] for earlier in job.after]
         words = dataset, condition, job.family, part
-        self.measures[key] = self._add("measure", words, key, key, inputs, forwards[0].data)
+        self.measures[key] = self._add("measure", words, key, key, inputs)
 
     def needing(self, need: str, shard: str) -> list[Job]:
         """The measure jobs on a shard whose family has this among its NEEDS."""
@@ -156,11 +183,13 @@ class Graph:
             job.output, inputs = output, [job]
 
     def resources(self, job: Job, attempt: int) -> dict[str, int]:
-        """What a train, forward or measure job asks of the scheduler."""
+        """What an encode, train, forward or measure job asks of the scheduler."""
         if job.stage == "measure":
             measuring = self.plan.family_jobs[job.subject]
             study = self.plan.study_of(measuring).study
             heavy = self.plan.family_of(measuring).family.on_device
+        elif job.stage == "encode":
+            study, heavy = job.subject.study, True
         else:
             study, heavy = self.plan.studies[self.plan.shards[job.subject].study].study, True
         return {

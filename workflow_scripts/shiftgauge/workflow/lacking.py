@@ -1,11 +1,5 @@
 """What a shard's checkpoints still lack. A pruned model is trained again only if it must be."""
 
-from pathlib import Path
-
-import numpy as np
-from safetensors import SafetensorError, safe_open
-
-from shiftgauge.errors import UserError
 from shiftgauge.files import read_json
 from shiftgauge.measures.evaluate import Result
 from shiftgauge.workflow.forcing import note_of
@@ -13,31 +7,12 @@ from shiftgauge.workflow.graph import Graph, Job
 from shiftgauge.workflow.origins.base import Record
 from shiftgauge.workflow.plan import Model, View
 from shiftgauge.workflow.store import Store
+from shiftgauge.workflow.stored_outputs import is_current
 from shiftgauge.workflow.stored_values import StoredValues, key_of
 
 
 def record_of(store: Store, model: Model, step: int) -> Record:
     return read_json(store.record(model.id, step, model.checked_against))
-
-
-def read_output(path: Path, part: str) -> np.ndarray:
-    try:
-        with safe_open(path, "np") as file:
-            return file.get_tensor(part)
-    except (OSError, SafetensorError) as error:
-        raise UserError(f"Cannot read {path} ({error}). Delete it and run again.") from error
-
-
-def is_current(outputs: Path, record: Record) -> bool:
-    """Whether a file of outputs is whole, and of these weights. An unusable model's is empty."""
-    try:
-        with safe_open(outputs, "np") as file:
-            filled = bool(file.keys())
-            return file.metadata()["weights"] == record["checksum"] and filled != bool(
-                record["unusable"]
-            )
-    except (OSError, SafetensorError):
-        return False
 
 
 class Lacking:
@@ -68,22 +43,25 @@ class Lacking:
         for job in self.graph.needing(need, self.key):
             own = self.plan.family_jobs[job.subject]
             if own.measures(model, step):
-                results = (self._stored(own.family, model, step, v) for v in self.plan.views(own))
+                views = self.plan.views(own, self.shard)
+                results = (self._stored(own.family, model, step, view) for view in views)
                 if self._is_forced(job) or None in results:
                     return True
         return False
 
-    def outputs(self, model: Model, step: int, record: Record) -> bool:
-        """Whether the checkpoint needs a forward pass."""
-        logits, features = (
-            is_current(self.plan.store.outputs(model.id, step, kind, self.shard.outputs), record)
-            for kind in ("logits", "features")
-        )
-        if not logits or features:
-            return not logits
+    def wants_features(self, model: Model, step: int, record: Record) -> bool:
         if self.origin.study.keeps_features:
             return True
         return not record["unusable"] and self._values("features", model, step)
+
+    def outputs(self, model: Model, step: int, record: Record) -> bool:
+        """Whether the checkpoint needs a forward pass."""
+
+        def lacks(kind: str) -> bool:
+            path = self.plan.store.outputs(model.id, step, kind, self.shard.outputs)
+            return not is_current(path, record)
+
+        return lacks("logits") or (lacks("features") and self.wants_features(model, step, record))
 
     def weights(self, model: Model, step: int, record: Record | None) -> bool:
         """Whether the checkpoint has to exist."""

@@ -1,5 +1,6 @@
 """Between Snakemake and the plan: what the rules ask for, as the Snakefile is read and later."""
 
+import gc
 import os
 import re
 import shlex
@@ -64,7 +65,9 @@ class Launch:
 
     def _make_plan(self, config: dict[str, Any]) -> Plan:
         workflow = self.workflow
-        if not self.modifier.is_main_snakefile():
+        if self.modifier.is_main_snakefile():
+            gc.set_threshold(100_000)  # collections are a tenth of a large study's dry run
+        else:
             config = bundle.module_config(config)
         # The executor is not known yet, but a cluster's needs --jobs where a local one has --cores.
         cluster = workflow.resource_settings.nodes is not None and bool(shutil.which("sbatch"))
@@ -142,8 +145,8 @@ class Launch:
     def inputs(self, stage: str) -> Callable[[Any], list[Any]]:
         def of_job(wildcards: Any) -> list[Any]:
             job = self._job(stage, wildcards)
-            files = [local(str(each.output)) for each in job.inputs]
-            files += [ancient(local(str(each.output))) for each in job.data]
+            # Not `ancient` for the data: Snakemake would skip all jobs below one that runs again.
+            files = [local(str(each.output)) for each in job.inputs + job.data]
             return files if stage == "measure" else files + self._trigger(job)
 
         return of_job
@@ -162,11 +165,16 @@ class Launch:
     def log(self, stage: str, ending: str = "log") -> str:
         return f"logs/{stage}/{_pattern(stage) or self.plan.name}.{ending}"
 
-    def asks(self, stage: str, resource: str) -> Callable[[Any, int], int]:
-        """What a job asks of the scheduler. Memory and time grow with each attempt."""
-        return lambda wildcards, attempt=1: self.graph.resources(  # type: ignore[misc]
-            self._job(stage, wildcards), attempt
-        )[resource]
+    def asks(self, stage: str, resource: str) -> int | Callable[..., int]:
+        """What a job asks of the scheduler. A constant saves Snakemake a call for each job."""
+
+        def of_job(wildcards: Any, attempt: int = 1) -> int:
+            return self.graph.resources(self._job(stage, wildcards), attempt)[resource]
+
+        if resource in ("mem_mb", "runtime"):  # they grow with each attempt
+            return of_job
+        values = {self.graph.resources(job, 1)[resource] for job in self.graph.jobs[stage].values()}
+        return values.pop() if len(values) == 1 else of_job
 
     def command(self, stage: str) -> str:
         """`python -m shiftgauge.workflow` runs the same without Snakemake."""

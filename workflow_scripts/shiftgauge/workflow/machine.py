@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from shiftgauge.models.architecture import DIGITS
+from shiftgauge.models.architecture import DIGITS, HEAD
 from shiftgauge.workflow.config import Study, merged
 
 
@@ -36,10 +36,13 @@ def settled(study: Study, cluster: bool) -> Study:
         found = "gpu" in _output("sinfo", "--noheader", "--format=%G") if cluster else gpus()
         device = "cuda" if found else "cpu"
     if precision == "auto":
-        wide = study.network.name != DIGITS or study.network.width >= 32
+        narrow = (n.name == HEAD or (n.name == DIGITS and n.width < 32) for n in study.network)
+        wide = not all(narrow)
         pays = device == "cuda" or (wide and not cluster and cpu_has_bfloat16())
         precision = "bfloat16" if pays else "float32"
-    training = study.training.model_copy(update={"precision": precision})
+    kinds = {study.batch_norm_of(network) for network in study.network}
+    batch_norm = kinds.pop() if len(kinds) == 1 else "auto"
+    training = study.training.model_copy(update={"precision": precision, "batch_norm": batch_norm})
     # Projection Norm trains copies of the model, so it does that as the model was trained.
     settings = merged({"projnorm": {"bfloat16": precision == "bfloat16"}}, study.settings)
     return study.model_copy(update={"device": device, "training": training, "settings": settings})

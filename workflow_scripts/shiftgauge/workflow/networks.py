@@ -5,9 +5,10 @@ from pathlib import Path
 from shiftgauge.data.hashes import Hashes
 from shiftgauge.errors import UserError
 from shiftgauge.files import digest
-from shiftgauge.models.architecture import DIGITS, Architecture
+from shiftgauge.models.architecture import DIGITS, Architecture, is_hugging_face
 from shiftgauge.workflow.config import Network
 from shiftgauge.workflow.config_files import expanded
+from shiftgauge.workflow.store import Store
 
 
 def _weights_file(architecture: Architecture, file: Path, hashes: Hashes) -> list[object]:
@@ -23,7 +24,7 @@ def _weights_file(architecture: Architecture, file: Path, hashes: Hashes) -> lis
 
 
 def architecture_of(network: Network, hashes: Hashes) -> Architecture:
-    architecture = Architecture(**network.model_dump(exclude={"weights"}))
+    architecture = Architecture(**network.model_dump(exclude={"weights", "frozen", "hidden"}))
     if network.weights == "random" or (network.name, network.weights) == (DIGITS, "hub"):
         return architecture
     if network.name == DIGITS:
@@ -36,3 +37,28 @@ def architecture_of(network: Network, hashes: Hashes) -> Architecture:
         source = _weights_file(architecture, expanded(network.weights), hashes)
     pretrained = digest(network.name, network.options, *source)
     return architecture.model_copy(update={"pretrained": pretrained})
+
+
+def encoder_of(network: Network, hashes: Hashes) -> Architecture:
+    """A frozen network: timm's, or one from the Hugging Face hub or a folder."""
+    if network.name == DIGITS or network.weights == "random":
+        raise UserError("A frozen network must be pretrained. Set network.name to an encoder.")
+    name = str(expanded(network.name)) if network.name[0] == "~" else network.name
+    if not is_hugging_face(name):
+        return architecture_of(
+            network.model_copy(update={"name": name.removeprefix("timm/")}), hashes
+        )
+    if network.weights != "hub" or network.options:
+        raise UserError(f"{name} takes no network.weights or options. Give its folder as the name.")
+    files = [
+        (file.name, hashes.of(file))
+        for file in sorted(Path(name).glob("[!.]*.*"))
+        if file.is_file()
+    ]
+    return Architecture(name=name, input_size=network.input_size, pretrained=digest(files or name))
+
+
+def weights_path(store: Store, architecture: Architecture) -> Path:
+    assert architecture.pretrained
+    place = store.encoder if is_hugging_face(architecture.name) else store.weights
+    return place(architecture.pretrained)

@@ -9,6 +9,7 @@ from functools import cache
 
 from shiftgauge.analysis import layout
 from shiftgauge.workflow.graph import Graph, Job
+from shiftgauge.workflow.networks import weights_path
 
 STAMP = ".made-from"  # in a results folder: the key of what it holds
 
@@ -26,24 +27,30 @@ class Outdated:
         if not self.exists(job):
             return False  # Snakemake sees that by itself
         match job.stage:
-            case "download":
-                dataset, name = job.subject
-                lost = dataset.reader.destination(name)
-            case "weights":
-                lost = self.store.weights(job.subject.architecture.pretrained)
-            case "decode":
-                lost = self.store.environment(job.subject.key)
+            case "download" | "weights" | "decode" | "encode":
+                return self._is_lost(job) and self._any_runs(job.readers)
             case "train":
                 return self._lacks_checkpoints(job)
             case "forward":
-                return self._lacks_outputs(job)
+                return self._lacks_outputs(job) or self._lacks_data(job)
             case "gather":
                 return not all(map(self.exists, job.inputs))
             case "publish":
                 return self._lacks_results(job)
-            case _:
-                return False
-        return not lost.exists() and self._any_runs(job.readers)
+        return False
+
+    def _is_lost(self, job: Job) -> bool:
+        """Whether the file that a job of the data stages provides is absent."""
+        if job.stage == "download":
+            dataset, name = job.subject
+            return not dataset.reader.destination(name).exists()
+        if job.stage == "weights":
+            return not weights_path(self.store, job.subject[0]).exists()
+        return not self.store.environment(job.subject.key).exists()
+
+    def _lacks_data(self, forward: Job) -> bool:
+        """Measure jobs read the data too. They get it by way of their forward job."""
+        return any(map(self._is_lost, forward.data)) and self._any_runs(forward.readers)
 
     def _lacks_checkpoints(self, job: Job) -> bool:
         shard, done = self.plan.shards[job.subject], job.output.stat().st_mtime

@@ -26,9 +26,11 @@ class Model(BaseModel):
     pool: str  # models of a condition with the same value have identical splits
     steps: list[int]  # its checkpoints, ascending
     checked_against: str = ""  # key of whatever else decides if it is usable
+    network: int = 0  # its place in the study's list
     dropout: float = 0
     recipe: Recipe | None = None  # if it is trained here
     run: Run | None = None  # if DomainBed trained it
+    file: tuple[Path, str] | None = None  # if it is saved outputs: their file and its hash
 
 
 class Shard(BaseModel):
@@ -47,7 +49,7 @@ class Shard(BaseModel):
 
 
 class FamilyJob(BaseModel):
-    """One family on one shard, or on all of a condition's shards if it needs a pool."""
+    """One family on one shard, or on several if it needs a pool or they are quick to measure."""
 
     family: str
     shards: list[str]
@@ -69,9 +71,11 @@ class PlannedStudy(BaseModel):
     study: Study
     dataset: Dataset
     environments: dict[str, Environment] = {}
-    architecture: Architecture = Architecture()
-    measures: list[str]
-    families: dict[str, PlannedFamily]
+    architectures: list[Architecture] = []
+    encoders: list[Architecture] = []  # the frozen one below each of those, if any
+    measures: list[str] = []
+    families: dict[str, PlannedFamily] = {}
+    lacks: list[str] = []  # the NEEDS of measures that its models cannot meet
     left_out: dict[str, str] = {}  # models that were found but cannot be used, with the reason
 
 
@@ -93,8 +97,8 @@ class Plan(BaseModel):
     def family_of(self, job: FamilyJob) -> PlannedFamily:
         return self.study_of(job).families[job.family]
 
-    def views(self, job: FamilyJob) -> list[View]:
-        study, targets = self.study_of(job).study, self.shards[job.shards[0]].targets
+    def views(self, job: FamilyJob, shard: Shard) -> list[View]:
+        study, targets = self.study_of(job).study, shard.targets
         if job.noise:
             return [("noise", repeat) for repeat in range(study.noise.repeats)]
         return [("target", n) for n in range(len(targets))] + [("control", 0)] * study.control

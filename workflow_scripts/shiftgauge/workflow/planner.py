@@ -3,11 +3,13 @@
 Planning writes nothing, and imports torch only to check a new weights file.
 """
 
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from shiftgauge.analysis.layout import Experiment
+from shiftgauge.data.datasets import Dataset
 from shiftgauge.data.hashes import Hashes
 from shiftgauge.errors import UserError
 from shiftgauge.files import digest
@@ -25,10 +27,11 @@ from shiftgauge.workflow.store import Store
 NOISE_FAMILY = "divergence"
 
 
-def _code_of_results() -> dict[str, str]:
+def _code_of_results(hashes: Hashes) -> dict[str, str]:
     def of_folder(name: str) -> str:
         pages = [path.read_text("utf-8") for path in sorted((PACKAGE / name).glob("*.html"))]
-        return digest(fingerprint(*(PACKAGE / name).glob("[!.]*.py")), pages)
+        files = sorted((PACKAGE / name).glob("[!.]*.py"))
+        return digest([hashes.fact(file, "fingerprint", fingerprint) for file in files], pages)
 
     return {
         "example": fingerprint(PACKAGE / "measures/toy_domains.py"),
@@ -51,16 +54,35 @@ def _families(study: Study, measures: list[str], registry: Registry) -> dict[str
     return planned
 
 
-def _planned(study: Study, config: Config, registry: Registry) -> PlannedStudy:
-    dataset = config.datasets[study.dataset]
-    path = expanded(config.data_dir) / expanded(dataset.path)
-    chosen = ["source_error", "target_error", *registry.select(study.measures)]
-    return PlannedStudy(
-        study=study,
-        dataset=dataset.model_copy(update={"path": path}),
-        measures=list(dict.fromkeys(chosen)),
-        families=_families(study, chosen, registry),
-    )
+def _by_dataset(config: Config, studies: dict[str, Study], store: Store) -> dict[str, PlannedStudy]:
+    found: dict[str, PlannedStudy] = {}
+    for name, study in studies.items():
+        dataset = Dataset() if study.outputs else config.datasets[study.dataset]
+        path = expanded(config.data_dir) / expanded(dataset.path)
+        planned = PlannedStudy(study=study, dataset=dataset.model_copy(update={"path": path}))
+        found |= origin_of(planned, store).studies(name)
+    if len({planned.study.dataset for planned in found.values()}) < len(found):
+        raise UserError(f"The studies that '{config.study}' combines must differ in dataset.")
+    return found
+
+
+def _choose_measures(planned: PlannedStudy, registry: Registry) -> None:
+    """Those that the study names, less any that its models cannot serve."""
+
+    def lacking(measure: str) -> set[str]:
+        needs = {need for family in registry.needed_for([measure]) for need in family.needs}
+        return needs & set(planned.lacks)
+
+    study = planned.study
+    for name in study.measures:
+        if all(map(lacking, named := registry.select([name]))):
+            raise UserError(
+                f"'{name}' needs {min(lacking(named[0]))}, which the models of {study.dataset} "
+                "do not offer. Remove it from `measures`."
+            )
+    chosen = [name for name in registry.select(study.measures) if not lacking(name)]
+    planned.measures = list(dict.fromkeys(["source_error", "target_error", *chosen]))
+    planned.families = _families(study, planned.measures, registry)
 
 
 def _add_shards(plan: Plan, name: str, condition: Shard) -> list[str]:
@@ -76,11 +98,14 @@ def _add_shards(plan: Plan, name: str, condition: Shard) -> list[str]:
     return keys
 
 
-def _add_family_jobs(plan: Plan, planned: PlannedStudy, shards: list[str], noise: bool) -> None:
+def _add_family_jobs(
+    plan: Plan, planned: PlannedStudy, shards: list[str], together: bool, noise: bool
+) -> None:
     study, targets = planned.study, plan.shards[shards[0]].targets
     jobs: dict[str, dict[str, str]] = {}  # by measure, then shard
     for name, entry in planned.families.items():
-        for group in [shards] if "pool" in entry.family.needs else [[shard] for shard in shards]:
+        at_once = together or "pool" in entry.family.needs
+        for group in [shards] if at_once else [[shard] for shard in shards]:
             after = sorted({jobs[used][shard] for used in entry.family.uses for shard in group})
             key = digest(name, entry.key, group, after, targets, study.control)
             plan.family_jobs[key] = FamilyJob(family=name, shards=group, after=after)
@@ -115,24 +140,27 @@ def make_plan(
     """
     config, studies = resolve(raw)
     registry = Registry([expanded(file) for file in config.measure_files])
-    planned = {
-        name: _planned(machine.settled(study, cluster), config, registry)
-        for name, study in studies.items()
-    }
+    store = Store(placed(expanded(config.store)))
+    planned, hashes = _by_dataset(config, studies, store), Hashes(store.hashes)
     results = placed(expanded(config.results) / config.study)
     plan = Plan(
         name=config.study,
-        store=Store(placed(expanded(config.store))),
+        store=store,
         results=results,
         owner=digest(str(results.resolve())),
         experiment=_experiment(planned),
-        code=_code_of_results(),
+        code=_code_of_results(hashes),
         studies=planned,
     )
-    hashes = Hashes(plan.store.hashes)
     for name, each in plan.studies.items():
-        for index, condition in enumerate(origin_of(each, plan.store).plan(hashes)):
-            _add_family_jobs(plan, each, _add_shards(plan, name, condition), noise=index == 0)
+        each.study = machine.settled(each.study, cluster)
+        origin = origin_of(each, store)
+        conditions = [_add_shards(plan, name, condition) for condition in origin.plan(hashes)]
+        _choose_measures(each, registry)
+        if origin.quick:
+            conditions = [list(itertools.chain(*conditions))]
+        for index, shards in enumerate(conditions):
+            _add_family_jobs(plan, each, shards, together=origin.quick, noise=index == 0)
     plan.label = label_of(plan, registry)
     if remember:
         hashes.save()

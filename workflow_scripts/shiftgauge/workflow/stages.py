@@ -5,8 +5,10 @@ from pathlib import Path
 
 from shiftgauge.errors import UserError, unknown
 from shiftgauge.files import read_json, write_bytes, write_json
+from shiftgauge.models.architecture import is_hugging_face
 from shiftgauge.workflow.forcing import Forced, Redo, redoing
 from shiftgauge.workflow.graph import ENDINGS, STAGES, Graph, Job
+from shiftgauge.workflow.networks import weights_path
 from shiftgauge.workflow.plan import Plan
 
 
@@ -18,23 +20,39 @@ def download(graph: Graph, job: Job, redo: Redo) -> None:
 
 
 def weights(graph: Graph, job: Job, redo: Redo) -> None:
-    architecture, source = job.subject.architecture, job.subject.study.network.weights
-    if not redo.keeps(path := graph.store.weights(architecture.pretrained)):
+    architecture, source = job.subject
+    if redo.keeps(path := weights_path(graph.store, architecture)):
+        return
+    if is_hugging_face(architecture.name):
+        from shiftgauge.models.encoder import save_copy
+
+        save_copy(architecture.name, path)
+    else:
         from shiftgauge.models.pretrained import fetch
 
         fetch(architecture, None if source == "hub" else Path(source).expanduser(), path)
 
 
 def decode(graph: Graph, job: Job, redo: Redo) -> None:
+    """Also the stage `encode`, which then takes the data through a frozen network."""
     from shiftgauge.data import cache
     from shiftgauge.data.hashes import Hashes
 
-    environment = job.subject
-    if not redo.keeps(path := graph.store.environment(environment.key)):
-        hashes = Hashes(graph.store.hashes)
-        if environment.identified(hashes).key != environment.key:
-            raise UserError(f"The files of '{environment.name}' changed after planning. Run again.")
-        cache.write(path, environment.dataset.reader.open(environment, hashes))
+    key, environment, study, encoder = job.subject
+    if redo.keeps(path := graph.store.environment(key)):
+        return
+    hashes = Hashes(graph.store.hashes)
+    if environment.identified(hashes).key != environment.key:
+        raise UserError(f"The files of '{environment.name}' changed after planning. Run again.")
+    opened = environment.dataset.reader.open(environment, hashes)
+    if encoder:
+        from shiftgauge.device import set_up
+        from shiftgauge.models.frozen import Encoded
+
+        device, weights = set_up(study.device, study.threads), weights_path(graph.store, encoder)
+        bfloat16 = study.training.precision == "bfloat16"
+        opened = opened._replace(images=Encoded(opened.images, encoder, weights, device, bfloat16))
+    cache.write(path, opened)
 
 
 def prune(graph: Graph, job: Job, redo: Redo) -> None:
@@ -77,12 +95,13 @@ def figures(graph: Graph, job: Job, redo: Redo) -> None:
 
 
 SMALL = {f.__name__: f for f in (download, weights, decode, prune, example, tables, figures)}
+SMALL["encode"] = decode
 
 
 def run_job(graph: Graph, job: Job, forced: Forced) -> None:
     """The larger stages each have a file in `jobs/`."""
     jobs = forced.jobs(graph)
-    skips_work = job.stage in ("weights", "decode", "train", "forward", "measure")
+    skips_work = job.stage in ("weights", "decode", "encode", "train", "forward", "measure")
     with redoing(job, forced.run if job in jobs and skips_work else "") as redo:
         if job.stage in SMALL:
             SMALL[job.stage](graph, job, redo)

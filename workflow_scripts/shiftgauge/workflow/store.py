@@ -20,6 +20,10 @@ class Store:
     def weights(self, key: str) -> Path:
         return self.root / f"weights/{key}.safetensors"
 
+    def encoder(self, key: str) -> Path:
+        """A Hugging Face model's folder."""
+        return self.root / f"weights/{key}"
+
     def model(self, model_id: str) -> Path:
         return self.root / "models" / model_id
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from shiftgauge.api import arrays, tables
+from shiftgauge.api import arrays
 from shiftgauge.api.batches import batches, length, rows_of
 from shiftgauge.api.data import Data
 from shiftgauge.api.outputs import Outputs
@@ -19,7 +19,7 @@ from shiftgauge.api.runners import Options, huggingface
 from shiftgauge.api.runners.copying import copy_of, random_state_kept, unwrapped
 from shiftgauge.api.runners.preprocessing import CheckpointPreprocessing, Preprocessing
 from shiftgauge.api.runners.reservoir import Reservoir
-from shiftgauge.data import decoding
+from shiftgauge.data import decoding, table_files
 from shiftgauge.errors import Missing, UserError
 from shiftgauge.measures.classifier import Classifier, full_precision
 from shiftgauge.models.loading import Saved, load
@@ -122,7 +122,9 @@ class ModuleRunner:
     def _arranged(self, data: Data, may_sort: bool) -> tuple[Any, np.ndarray | None]:
         """The inputs, and their order if it was changed. Texts of like length need less padding."""
         inputs = (
-            _texts_of(data.inputs, self.options.by) if tables.is_table(data.inputs) else data.inputs
+            _texts_of(data.inputs, self.options.by)
+            if table_files.is_table(data.inputs)
+            else data.inputs
         )
         if type(inputs).__name__ == "Series" or (
             isinstance(inputs, np.ndarray) and inputs.dtype.kind in "OUT"

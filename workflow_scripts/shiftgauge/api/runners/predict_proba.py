@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from shiftgauge.api import arrays, tables
+from shiftgauge.api import arrays
 from shiftgauge.api.classes import listed
 from shiftgauge.api.data import Data
 from shiftgauge.api.outputs import Outputs
 from shiftgauge.api.runners import Options
+from shiftgauge.data import table_files
 from shiftgauge.errors import UserError
 
 
@@ -21,10 +22,10 @@ class ProbaRunner:
             return self.options.transform(x)
         if isinstance(x, Path):
             return arrays.read(x, "images")
-        if not tables.is_table(x):
+        if not table_files.is_table(x):
             return x
         if (fitted_on := getattr(self.model, "feature_names_in_", None)) is not None:
-            columns = tables.required(x, fitted_on, data.about.name)
+            columns = table_files.required(x, fitted_on, data.about.name)
             return x[columns].set_axis(fitted_on, axis=1)
         x = x.drop(columns=by, errors="ignore") if isinstance(by, str) else x
         # A text pipeline would take a table's column names for the documents.
@@ -41,7 +42,9 @@ class ProbaRunner:
                 "The model predicts several labels for each row. Give one that predicts one."
             )
         classes = (
-            scores.columns if tables.is_table(scores) else getattr(self.model, "classes_", None)
+            scores.columns
+            if table_files.is_table(scores)
+            else getattr(self.model, "classes_", None)
         )
         scores = arrays.as_array(scores)
         return Outputs(data.about, scores[:, None] if scores.ndim == 1 else scores, listed(classes))

@@ -17,7 +17,7 @@ from shiftgauge.api import arrays
 from shiftgauge.api.classes import listed
 from shiftgauge.data import decoding
 from shiftgauge.errors import UserError
-from shiftgauge.models.architecture import DIGITS
+from shiftgauge.models.architecture import DIGITS, HEAD
 from shiftgauge.models.loading import Saved
 
 Picture = Path | Image.Image
@@ -150,6 +150,11 @@ class CheckpointPreprocessing(Preprocessing):
     """For this project's and DomainBed's checkpoints, which take raw pixels."""
 
     def __init__(self, saved: Saved) -> None:
+        if saved.network.architecture.name == HEAD:
+            raise UserError(
+                "This checkpoint is a head on a study's features, and cannot take raw data. Its "
+                "estimate is the study's measure estimated_error."
+            )
         super().__init__(saved.network, None)
         self.architecture, self.raw = saved.network.architecture, saved.raw
         self.classes = list(self.architecture.classes)

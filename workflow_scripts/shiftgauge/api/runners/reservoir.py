@@ -6,11 +6,14 @@ import numpy as np
 class Reservoir:
     """A uniform sample of a stream's rows, the same however the stream is cut into batches."""
 
-    def __init__(self, size: int, seed: int) -> None:
+    def __init__(self, size: int, seed: int, only: str | None = None) -> None:
+        """`only` names the one column to keep."""
+        self.only = only
         self.size, self.rng, self.seen = size, np.random.default_rng(seed), 0
         self.slots: dict[int, tuple[int, dict[str, np.ndarray]]] = {}
 
     def add(self, count: int, columns: dict[str, np.ndarray]) -> None:
+        columns = {name: c for name, c in columns.items() if self.only in (None, name)}
         rows = np.arange(self.seen, self.seen + count)
         slots = np.where(rows < self.size, rows, self.rng.random(count) * (rows + 1)).astype(int)
         for i in np.flatnonzero(slots < self.size):

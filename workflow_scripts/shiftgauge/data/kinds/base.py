@@ -23,7 +23,7 @@ ORIGIN = ".shiftgauge-origin.json"  # in a downloaded folder: its contents as th
 
 
 class Opened(NamedTuple):
-    images: Readable  # uint8, read as (N, C, H, W)
+    images: Readable  # uint8 (N, C, H, W); or texts; or D numbers as float32 (N, D, 1, 1)
     labels: np.ndarray
     classes: list[str]
     window: tuple[float, float] | None = None  # black and white, if it has deep images
@@ -39,6 +39,7 @@ class Shape(NamedTuple):
 
 
 class Kind(ABC):
+    inputs = "images"  # or "texts", or "numbers"
     resizes = False  # whether the study's `image_size` applies
     corrupted = False  # whether it is one clean source and many corrupted test sets
     archived = True  # whether its downloads are archives, to be unpacked

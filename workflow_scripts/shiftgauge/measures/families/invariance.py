@@ -13,7 +13,7 @@ from shiftgauge.errors import Missing
 from shiftgauge.measures.case import Case, Values
 
 MEASURES = ["invariance"]
-NEEDS = ["model"]
+NEEDS = ["model", "images"]
 REFERENCE = "Ng et al. 2022"
 
 

@@ -9,7 +9,7 @@ from shiftgauge.measures.classifier import Classifier
 from shiftgauge.measures.helpers import heads
 
 MEASURES = ["rotation"]
-NEEDS = ["model"]
+NEEDS = ["model", "images"]
 REFERENCE = "Deng et al. 2021"
 
 

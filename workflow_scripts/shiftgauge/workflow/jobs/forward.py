@@ -23,6 +23,8 @@ def run(graph: Graph, job: Job, redo: Redo, forced: set[Job]) -> None:
                 found: dict[str, dict[str, np.ndarray]] = {kind: {} for kind in KINDS}
                 if not record["unusable"]:
                     found = origin.outputs(shard, model, step, record)
+                if not lacking.wants_features(model, step, record):
+                    paths.pop("features").unlink(missing_ok=True)
                 for kind, path in paths.items():
                     about = {"weights": record["checksum"]}
                     write_bytes(path, safetensors.numpy.save(found[kind], about))

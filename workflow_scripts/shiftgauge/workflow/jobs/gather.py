@@ -16,9 +16,10 @@ from shiftgauge.measures.registry import BUILT_IN, Family
 from shiftgauge.workflow.forcing import Redo
 from shiftgauge.workflow.graph import Graph, Job
 from shiftgauge.workflow.jobs.measure import values_of
-from shiftgauge.workflow.lacking import read_output, record_of
+from shiftgauge.workflow.lacking import record_of
 from shiftgauge.workflow.plan import Plan, PlannedStudy, Shard
 from shiftgauge.workflow.store import Store
+from shiftgauge.workflow.stored_outputs import read_output
 
 RECORDED = ("seconds", "device", "training_version", "shiftgauge_version", "torch_version")
 COLUMNS = ["dataset", "condition", "model_id", "step", "target", "measure", "value", "reason"]

@@ -17,9 +17,10 @@ from shiftgauge.measures.evaluate import Result, all_missing, evaluate_together
 from shiftgauge.progress import progress
 from shiftgauge.workflow.forcing import Redo
 from shiftgauge.workflow.graph import Graph, Job
-from shiftgauge.workflow.lacking import read_output, record_of
+from shiftgauge.workflow.lacking import record_of
 from shiftgauge.workflow.origins.base import Origin, Record
 from shiftgauge.workflow.plan import FamilyJob, Model, PlannedFamily, Shard, View
+from shiftgauge.workflow.stored_outputs import read_output
 from shiftgauge.workflow.stored_values import StoredValues, key_of
 
 SCHEMA = pa.schema(
@@ -126,19 +127,16 @@ def _earlier(graph: Graph, job: FamilyJob) -> dict[tuple, Result]:
 
 
 def _rows(graph: Graph, job: FamilyJob, redo: Redo) -> Iterator[tuple]:
-    groups, views, earlier = _groups(graph, job), graph.plan.views(job), _earlier(graph, job)
-    with progress(job.family, sum(map(len, groups)) * len(views)) as bar:
+    groups, earlier = _groups(graph, job), _earlier(graph, job)
+    with progress(job.family, sum(map(len, groups))) as bar:
         for group in groups:
-            for view in views:
-                for subject, result in zip(
-                    group, _results(group, view, earlier, redo), strict=True
-                ):
+            for view in (views := graph.plan.views(job, group[0].shard)):
+                results = _results(group, view, earlier, redo)
+                for subject, result in zip(group, results, strict=True):
                     for name, value in result.items():
-                        value_and_reason = (
-                            (None, value) if isinstance(value, str) else (value, None)
-                        )
-                        yield subject.model.id, subject.step, *view, name, *value_and_reason
-                bar.update(len(group))
+                        pair = (None, value) if isinstance(value, str) else (value, None)
+                        yield subject.model.id, subject.step, *view, name, *pair
+                bar.update(len(group) / len(views))
             group.clear()  # frees the model and its cached work before the next is loaded
 
 

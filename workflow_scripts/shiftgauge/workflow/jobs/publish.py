@@ -10,6 +10,7 @@ from typing import Any
 from shiftgauge.analysis import layout
 from shiftgauge.errors import UserError
 from shiftgauge.files import digest, read_json, write_bytes, write_json
+from shiftgauge.workflow.config import Study
 from shiftgauge.workflow.forcing import Redo
 from shiftgauge.workflow.graph import Graph, Job
 from shiftgauge.workflow.outdated import STAMP
@@ -24,7 +25,8 @@ def _settings(about: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """From a study.json, the settings behind each dataset's results."""
     found = {}
     for dataset, each in about["datasets"].items():
-        settings = each["study"] | {"settings": each["settings"]}
+        settings = Study(**each["study"]).model_dump(mode="json", exclude={"extends", "combines"})
+        settings["settings"] = each["settings"]
         found[dataset] = {key: value for key, value in settings.items() if key not in HOW_IT_RUNS}
     return found
 
@@ -51,7 +53,7 @@ def _note_on_replaced(graph: Graph) -> str:
     plan, new = graph.plan, _settings(read_json(graph.staging / "study.json"))
     try:
         old = _settings(read_json(plan.results / "study.json"))
-    except (OSError, UserError, KeyError):
+    except (OSError, ValueError, KeyError):
         return ""
     changed = set(_differences(old, new)) - {"reduced", "protocol"}
     changed |= {"dataset"} if old.keys() != new.keys() else set()

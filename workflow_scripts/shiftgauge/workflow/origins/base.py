@@ -1,5 +1,6 @@
 """What every origin of models provides. Planning uses it too, so torch is imported late."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
@@ -13,8 +14,8 @@ from shiftgauge.data.datasets import Environment
 from shiftgauge.data.hashes import Hashes
 from shiftgauge.data.images import Part
 from shiftgauge.data.splits import Roles
+from shiftgauge.files import digest
 from shiftgauge.measures.case_building import Parts, divide
-from shiftgauge.workflow.config import Study
 from shiftgauge.workflow.forcing import Redo
 from shiftgauge.workflow.plan import Model, PlannedStudy, Shard
 from shiftgauge.workflow.store import Store
@@ -27,21 +28,28 @@ if TYPE_CHECKING:
 # Of one checkpoint: a `checksum` that changes with its outputs, why it is `unusable` or "",
 # and anything else that its origin wants to keep.
 Record = dict[str, Any]
+Cut = dict[str, tuple[Part, Roles]]  # by environment
 Outputs = dict[str, dict[str, np.ndarray]]  # "logits" and "features", each by part
 
 
 class Origin(ABC):
     reads_decoded = True  # or else the dataset's original files
+    found_as = ""  # what captions call its models, if the study does not train them
+    quick = False  # whether a family takes so little time that one job can do a whole dataset
 
     def __init__(self, planned: PlannedStudy, store: Store) -> None:
         self.planned, self.study, self.store = planned, planned.study, store
-        self._read: dict[str, tuple[Part, list[str]]] = {}
+        self._read = functools.cache(cache.read)
 
     # While planning
 
     @staticmethod
     @abstractmethod
-    def serves(study: Study) -> bool: ...
+    def serves(planned: PlannedStudy) -> bool: ...
+
+    def studies(self, name: str) -> dict[str, PlannedStudy]:
+        """The study with its defaults settled, by name. One of several datasets gives several."""
+        return {name: self.planned}
 
     @abstractmethod
     def plan(self, hashes: Hashes) -> Iterator[Shard]:
@@ -81,15 +89,24 @@ class Origin(ABC):
     def checkpoint(self, model: Model, step: int) -> Path: ...
 
     @abstractmethod
-    def environments(self, model: Model, record: Record) -> dict[str, tuple[Part, Roles]]:
+    def environments(self, shard: Shard, model: Model, record: Record) -> Cut:
         """Every environment, cut up as it was for this model's training."""
 
-    def decoded(self, name: str) -> tuple[Part, list[str]]:
+    def data_key(self, name: str, network: int = 0) -> str:
+        """The key of an environment in the store, as one of the study's networks takes it."""
+        key, encoders = self.planned.environments[name].key, self.planned.encoders
+        if not encoders:
+            return key
+        return digest(
+            key,
+            encoders[network].pretrained,
+            encoders[network].input_size,
+            self.study.training.precision,
+        )
+
+    def decoded(self, name: str, network: int = 0) -> tuple[Part, list[str]]:
         """An environment and its class names."""
-        if name not in self._read:
-            key = self.planned.environments[name].key
-            self._read[name] = cache.read(self.store.environment(key))
-        return self._read[name]
+        return self._read(self.store.environment(self.data_key(name, network)))
 
     @cached_property
     def device(self) -> "torch.device":
@@ -98,7 +115,7 @@ class Origin(ABC):
         return set_up(self.study.device, self.study.threads)
 
     def parts(self, shard: Shard, model: Model, record: Record) -> Parts:
-        found = self.environments(model, record)
+        found = self.environments(shard, model, record)
         sources, targets = ([found[n] for n in names] for names in (shard.sources, shard.targets))
         return divide(sources, targets, self.study.samples, self.study.seed)
 

@@ -12,12 +12,10 @@ from shiftgauge.data.domainbed_runs import Run
 from shiftgauge.data.hashes import Hashes
 from shiftgauge.data.images import Part
 from shiftgauge.data.kinds.base import Condition
-from shiftgauge.data.splits import Roles
 from shiftgauge.errors import UserError
 from shiftgauge.files import digest
-from shiftgauge.workflow.config import Study
 from shiftgauge.workflow.config_files import expanded
-from shiftgauge.workflow.origins.base import Origin, Record
+from shiftgauge.workflow.origins.base import Cut, Origin, Record
 from shiftgauge.workflow.plan import Model, PlannedStudy, Shard
 from shiftgauge.workflow.store import Store
 
@@ -35,14 +33,16 @@ def _run(model: Model) -> Run:
 
 
 class DomainBedSweep(Origin):
+    found_as = "DomainBed's runs"
+
     def __init__(self, planned: PlannedStudy, store: Store) -> None:
         super().__init__(planned, store)
         # Each run shuffles MNIST its own way.
         self.reads_decoded = planned.dataset.kind != "rotated-mnist"
 
     @staticmethod
-    def serves(study: Study) -> bool:
-        return study.domainbed is not None
+    def serves(planned: PlannedStudy) -> bool:
+        return planned.study.domainbed is not None
 
     def _model(self, run: Run, targets: Condition, hashes: Hashes) -> Model:
         keys = {name: environment.key for name, environment in self.planned.environments.items()}
@@ -98,7 +98,7 @@ class DomainBedSweep(Origin):
             return [self.decoded(name)[0] for name in self.planned.environments]
         return run.rotated(self._mnist, interpolation)
 
-    def environments(self, model: Model, record: Record) -> dict[str, tuple[Part, Roles]]:
+    def environments(self, shard: Shard, model: Model, record: Record) -> Cut:
         wholes = self._wholes(_run(model), record["interpolation"])
         return {
             name: (wholes[index], _run(model).roles(index, len(wholes[index])))

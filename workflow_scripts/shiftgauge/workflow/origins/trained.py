@@ -17,11 +17,11 @@ from shiftgauge.models.architecture import DIGITS, Architecture
 from shiftgauge.progress import progress
 from shiftgauge.training.recipe import Recipe
 from shiftgauge.versions import TRAINING_VERSION
-from shiftgauge.workflow.config import DRAWN, Study, draw, explained
+from shiftgauge.workflow.config import DRAWN, draw, explained
 from shiftgauge.workflow.forcing import Redo
 from shiftgauge.workflow.networks import architecture_of
-from shiftgauge.workflow.origins.base import Origin, Outputs, Record
-from shiftgauge.workflow.plan import Model, Shard
+from shiftgauge.workflow.origins.base import Cut, Origin, Outputs, Record
+from shiftgauge.workflow.plan import Model, PlannedStudy, Shard
 
 if TYPE_CHECKING:
     from shiftgauge.training.sweep import Task
@@ -33,7 +33,7 @@ Absent = list[tuple[Model, dict[int, Path]]]  # each model's checkpoints to be m
 
 class Trained(Origin):
     @staticmethod
-    def serves(study: Study) -> bool:
+    def serves(planned: PlannedStudy) -> bool:
         return True
 
     def plan(self, hashes: Hashes) -> Iterator[Shard]:
@@ -46,17 +46,23 @@ class Trained(Origin):
         if late := [step for step in study.checkpoints if step > steps]:
             raise UserError(f"`checkpoints` asks for step {late[0]} of {steps}. Lower it.")
         self._identify_environments(hashes)
-        self.planned.architecture = architecture_of(study.network, hashes)
+        self._identify_networks(hashes)
         reader.check(conditions, hashes)
         for targets, name in conditions.items():
             sources = self._sources(targets)
             models = list(self._models(sources))
             yield Shard(condition=name, sources=sources, targets=list(targets), models=models)
 
-    def _drawn(self, sources: list[str], trial: int) -> tuple[Recipe, float]:
+    def _identify_networks(self, hashes: Hashes) -> None:
+        if any(network.hidden for network in self.study.network):
+            raise UserError("network.hidden is for a head on frozen features. Set network.frozen.")
+        self.planned.architectures = [architecture_of(n, hashes) for n in self.study.network]
+
+    def _drawn(self, sources: list[str], trial: int, network: int) -> tuple[Recipe, float]:
         """A trial's recipe and dropout."""
         values = self.study.training.model_dump()
         values |= {name: draw(values[name], sources, trial, name) for name in DRAWN}
+        values["batch_norm"] = self.study.batch_norm_of(self.study.network[network])
         values["batch_size"] = int(values["batch_size"])
         try:
             dropout = Architecture(dropout=values.pop("dropout")).dropout
@@ -67,16 +73,18 @@ class Trained(Origin):
     def _models(self, sources: list[str]) -> Iterator[Model]:
         """Trials come first in the order, so that more of them only add shards."""
         data = [self.planned.environments[name].key for name in sources]
-        network, cuts = self.planned.architecture.identity(), splits.version()
+        networks, cuts = [a.identity() for a in self.planned.architectures], splits.version()
         for trial in range(self.study.trials):
-            recipe, dropout = self._drawn(sources, trial)
-            settings = network, dropout, recipe.identity()
+            network = int(draw([*range(len(networks))], sources, trial, "network"))
+            recipe, dropout = self._drawn(sources, trial, network)
+            settings = networks[network], dropout, recipe.identity()
             for split in range(self.study.splits):
                 yield Model(
                     id=digest(TRAINING_VERSION, data, split, trial, *settings, *cuts),
                     trial=trial,
                     split=split,
                     pool=str(split),
+                    network=network,
                     dropout=dropout,
                     recipe=recipe,
                     steps=sorted({*self.study.checkpoints, recipe.steps}),
@@ -91,46 +99,50 @@ class Trained(Origin):
     def needed_to_provide(self, shard: Shard) -> list[str]:
         return shard.sources
 
-    def _cut(self, name: str, split: int) -> tuple[Part, splits.Roles]:
-        whole, key = self.decoded(name)[0], self.planned.environments[name].key
+    def _cut(self, name: str, model: Model) -> tuple[Part, splits.Roles]:
+        whole, key = self.decoded(name, model.network)[0], self.planned.environments[name].key
         if len(whole) < 2:
             raise UserError(f"Environment '{name}' needs at least 2 examples to be split.")
-        return whole, self.planned.dataset.reader.roles(key, len(whole), split)
+        return whole, self.planned.dataset.reader.roles(key, len(whole), model.split)
 
-    def environments(self, model: Model, record: Record) -> dict[str, tuple[Part, splits.Roles]]:
-        return {name: self._cut(name, model.split) for name in self.planned.environments}
+    def environments(self, shard: Shard, model: Model, record: Record) -> Cut:
+        return {name: self._cut(name, model) for name in self.planned.environments}
+
+    def _training_rows(self, sources: list[str], model: Model) -> list[Part]:
+        return [whole[roles.training] for whole, roles in (self._cut(n, model) for n in sources)]
+
+    def _classes(self, sources: list[str], model: Model) -> list[str]:
+        if len(classes := self.decoded(sources[0], model.network)[1]) < 2:
+            raise UserError(f"{self.study.dataset} has one class. A classifier needs two or more.")
+        return classes
 
     def _from_data(self, sources: list[str]) -> dict[str, Any]:
         """The parts of the architecture that only the decoded data can tell."""
-        whole, classes = self.decoded(sources[0])
-        _, channels, size, _ = whole.images[np.arange(1)].read().shape
-        if len(classes) < 2:
-            raise UserError(f"{self.study.dataset} has one class. A classifier needs two or more.")
+        _, channels, size, _ = self.decoded(sources[0])[0].images[np.arange(1)].read().shape
         if channels == 1 and self.study.training.augment:
             raise UserError("`augment` is for colour photographs. Set it to false for digits.")
         files = (self.store.environment(self.planned.environments[name].key) for name in sources)
         windows = set(filter(None, map(cache.window, files)))
         window = windows.pop() if len(windows) == 1 else None
-        return {"channels": channels, "image_size": size, "classes": classes, "window": window}
+        return {"channels": channels, "image_size": size, "window": window}
 
     def _tasks(self, sources: list[str], absent: Absent, redo: Redo) -> "Iterator[Task]":
         from shiftgauge.models.networks import initial
         from shiftgauge.training.sweep import Task
         from shiftgauge.training.trainer import Run, TrainingData
 
-        architecture = self.planned.architecture.model_copy(update=self._from_data(sources))
-        weights = self.store.weights(architecture.pretrained) if architecture.pretrained else None
+        known = {"classes": self._classes(sources, absent[0][0]), **self._from_data(sources)}
         data: dict[int, TrainingData] = {}  # by split
         for model, checkpoints in absent:
             assert model.recipe
             if model.split not in data:
-                cut = (self._cut(name, model.split) for name in sources)
-                parts = [whole[roles.training] for whole, roles in cut]
-                data[model.split] = TrainingData(parts, self.device)
+                data[model.split] = TrainingData(self._training_rows(sources, model), self.device)
             resume, seed = self.store.model(model.id) / "resume.safetensors", seed_of(model.id)
             if not redo.keeps(resume):
                 resume.unlink(missing_ok=True)
-            own = architecture.model_copy(update={"dropout": model.dropout})
+            architecture = self.planned.architectures[model.network]
+            own = architecture.model_copy(update=known | {"dropout": model.dropout})
+            weights = self.store.weights(own.pretrained) if own.pretrained else None
             run = Run(initial(own, seed, weights), data[model.split], model.recipe, seed)
             yield Task(run, checkpoints, resume, self.study.save_seconds)
 
@@ -138,7 +150,7 @@ class Trained(Origin):
         from shiftgauge.training.sweep import interleave
 
         batches = (max(steps) * m.recipe.batch_size for m, steps in absent if m.recipe)
-        small = self.study.device == "cuda" and self.planned.architecture.name == DIGITS
+        small = self.study.device == "cuda" and all(n.name == DIGITS for n in self.study.network)
         tasks = self._tasks(shard.sources, absent, redo)
         with progress("training", sum(batches) * len(shard.sources)) as bar:
             for images in interleave(tasks, TOGETHER if small else 1):
@@ -158,18 +170,18 @@ class Trained(Origin):
             return earlier
         from shiftgauge.models import tensors
 
-        return tensors.describe(self.checkpoint(model, step))
+        about = tensors.describe(self.checkpoint(model, step))
+        return {key: value for key, value in about.items() if key != "architecture"}
 
     def outputs(self, shard: Shard, model: Model, step: int, record: Record) -> Outputs:
         # Planning checks this too, but cannot for a folder that was yet to be downloaded.
-        labels = {
-            name: np.unique(self.decoded(name)[0].labels) for name in self.planned.environments
-        }
+        cut = self.environments(shard, model, record)
+        labels = {name: np.unique(whole.labels) for name, (whole, _) in cut.items()}
         require_shared_class(labels, shard.targets)
         return super().outputs(shard, model, step, record)
 
     def description(self, model: Model) -> dict[str, Any]:
         assert model.recipe
         path = self.checkpoint(model, model.steps[-1]).relative_to(self.store.root)
-        network = {"network": self.planned.architecture.name, "dropout": model.dropout}
+        network = {"network": self.study.network[model.network].described, "dropout": model.dropout}
         return {"algorithm": "ERM", **network, **model.recipe.model_dump(), "checkpoint": str(path)}

@@ -4,30 +4,17 @@ import csv
 import os
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shiftgauge.api.arrays import existing
-from shiftgauge.api.classes import key
-from shiftgauge.api.outputs import About
+from shiftgauge.data.names import key
 from shiftgauge.errors import UserError, unknown
 
 if TYPE_CHECKING:
     import pandas as pd
 
 TEXT, PARQUET = (".csv", ".tsv", ".txt"), (".parquet", ".pq")
-LABEL_COLUMNS = ("label", "labels", "y_true")
 HEAD_BYTES = 2**18
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The columns that the caller named."""
-
-    label: str | None = None
-    scores: Any = None
-    by: Any = None  # a column, or a value for each row
 
 
 def is_table(data: Any) -> bool:
@@ -80,7 +67,8 @@ def read(data: Any) -> "pd.DataFrame":
 
     if not isinstance(data, str | os.PathLike):
         return data if isinstance(data, pd.DataFrame) else data.to_pandas()
-    path = existing(data)
+    if not (path := Path(data).expanduser()).exists():
+        raise UserError(f"There is no file {path}.")
     try:
         if path.suffix.lower() in PARQUET:
             return pd.read_parquet(path)
@@ -116,21 +104,3 @@ def numbers(column: "pd.Series") -> "pd.Series":
         column = pd.to_numeric(text.str.rstrip("% \xa0"), errors="coerce")
         column = column / text.str.endswith("%").map({True: 100, False: 1})
     return column if column.dtype == "float32" else column.astype(float)
-
-
-def divided(
-    frame: "pd.DataFrame", name: str, columns: Columns, labelled: bool
-) -> tuple["pd.DataFrame", About]:
-    """The table without its labels, and what it says about its rows."""
-    if not frame.columns.is_unique:
-        twice = frame.columns[frame.columns.duplicated()][0]
-        raise UserError(f"{name.capitalize()} has two columns named '{twice}'. Rename one.")
-    wanted = LABEL_COLUMNS if columns.label is None else [columns.label]
-    label = next((column for column in find(frame, wanted) if column is not None), None)
-    if labelled and label is None:
-        raise UserError(
-            f"{name.capitalize()} has no column '{wanted[0]}'. Set `label` to the one with the "
-            f"labels, out of {[*map(str, frame.columns)][:20]}."
-        )
-    labels = frame[label] if labelled else None
-    return frame if label is None else frame.drop(columns=label), About(name, labels)
