@@ -19,6 +19,9 @@ from shiftgauge.errors import UserError
 
 MOST_ENVIRONMENTS, MOST_CLASSES, MOST_CATEGORIES = 200, 5000, 500
 NO_NUMBER = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-")  # how people mark a gap
+THOUSANDS = r"-?[1-9]\d{0,2}(,\d{3})+"
+DECIMAL_COMMA = r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))"
+WITH_UNIT = r"[^\w\s]{0,2} ?\d[\d.,' \xa0]*\D{0,6}"
 
 
 class Examples(NamedTuple):
@@ -49,6 +52,29 @@ def _filled(column: pd.Series, where: Path) -> pd.Series:
             f"Row {empty.argmax()} of {where} has no '{column.name}'. Fill it in or drop the row."
         )
     return column
+
+
+def _refuse_unclear_numbers(columns: pd.DataFrame, where: Path) -> None:
+    """Thousands marks would be read as decimals, and numbers with units as categories."""
+    written = {
+        name: column.dropna().astype(str).str.strip()
+        for name, column in columns.items()
+        if column.dtype.kind == "O"
+    }
+    decimal_commas = any(cells.str.fullmatch(DECIMAL_COMMA).any() for cells in written.values())
+    for name, column in columns.items():
+        if name in written:
+            cells = written[name]
+            odd = cells[cells.str.fullmatch(WITH_UNIT) & table_files.numbers(cells).isna()]
+            if odd.nunique() <= 20:  # as few as that are categories, such as "4K" or "1st"
+                odd = cells[cells.str.fullmatch(THOUSANDS) & (not decimal_commas)]
+        else:  # beside decimal commas, a point marks thousands
+            odd = column[column % 1 > 0] if decimal_commas and column.dtype.kind == "f" else []
+        if len(odd):
+            raise UserError(
+                f"The column '{name}' of {where} holds '{odd.iloc[0]}' in row {odd.index[0]}. Save "
+                "plain numbers with a decimal point, without units or marks between thousands."
+            )
 
 
 def _feature(column: pd.Series, where: Path) -> np.ndarray:
@@ -90,6 +116,7 @@ def _read(described: str, modified: int) -> Examples:
     if dataset.text:
         x = _filled(frame[inputs[0]], path).astype(str).to_numpy(object)
     else:
+        _refuse_unclear_numbers(frame[inputs or others], path)
         columns = [_feature(frame[name], path) for name in sorted(inputs or others, key=key)]
         x = np.hstack(columns, dtype=np.float32)[:, :, None, None]
     rows = {name: np.flatnonzero(places == number) for number, name in enumerate(names)}
