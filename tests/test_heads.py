@@ -122,6 +122,7 @@ def test_a_frozen_encoder_gives_its_own_features_and_every_measure_but_two(tmp_p
 
 def test_a_timm_encoder_and_a_heads_weights_whatever_its_shard(tmp_path):
     write_images(tmp_path / "data/photos")
+    torch.manual_seed(0)
     torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "weights.pt")
     config = frozen("test_resnet", trials=4, training={"batch_size": "2^U(1, 4)", "dropout": 0.1})
     config["studies"]["tiny"]["network"]["weights"] = "weights.pt"

@@ -89,6 +89,7 @@ def test_a_hub_that_never_answers_is_asked_once(tmp_path, monkeypatch):
     write_images(tmp_path, ["photos"])
     script = (
         "import shiftgauge, timm; model = timm.create_model('test_resnet', num_classes=2);"
+        "model.fc.bias.data[0] = 100;"  # or its random weights may seem to swap the classes
         "print(shiftgauge.estimate(model, 'photos', 'photos', transform='timm'))"
     )
     with socket.create_server(("127.0.0.1", 0)) as server:
