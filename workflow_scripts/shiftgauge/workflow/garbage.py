@@ -12,7 +12,6 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from shiftgauge.errors import UserError
-from shiftgauge.files import read_json
 from shiftgauge.workflow.graph import STAGES, Graph
 from shiftgauge.workflow.plan import Plan
 from shiftgauge.workflow.store import Store
@@ -66,7 +65,7 @@ def garbage(store: Store) -> dict[str, list[Path]]:
     if not any(store.studies.glob("*/*.json")):
         raise UserError(f"No study has run in the store {store.root}. Run yours, then try again.")
     needed = Needed(store)
-    claimed = {model for file in store.claims.glob("[!.]*.json") for model in read_json(file)}
+    claimed = store.claimed()
     folders = list(store.root.glob("models/*"))
     used = [folder for folder in folders if folder.name in needed.model_files]
     jobs = (path for stage in STAGES for path in (store.jobs / stage).glob("*/**/[!.]*"))

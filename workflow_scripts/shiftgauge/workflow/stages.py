@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 
 from shiftgauge.errors import UserError, unknown
-from shiftgauge.files import read_json, write_bytes, write_json
+from shiftgauge.files import write_bytes, write_json
 from shiftgauge.models.architecture import is_hugging_face
 from shiftgauge.workflow.forcing import Forced, Redo, redoing
 from shiftgauge.workflow.graph import ENDINGS, STAGES, Graph, Job
@@ -58,8 +58,7 @@ def decode(graph: Graph, job: Job, redo: Redo) -> None:
 def prune(graph: Graph, job: Job, redo: Redo) -> None:
     store, shard = graph.store, graph.plan.shards[job.subject]
     origin = graph.origins[shard.study]
-    others = set(store.claims.glob("[!.]*.json")) - {graph.plan.claim}
-    claimed = {model for file in others for model in read_json(file)}
+    claimed = store.claimed(but=graph.plan.claim)
     for model, step in shard.checkpoints():
         if not origin.study.keeps_features:
             store.outputs(model.id, step, "features", shard.outputs).unlink(missing_ok=True)

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from shiftgauge.files import read_json
+
 
 def slug(text: str) -> str:
     """A user's name for something, made safe for a path, a wildcard and a shell."""
@@ -44,6 +46,11 @@ class Store:
     def claims(self) -> Path:
         """A file per study, listing the models whose checkpoints it keeps."""
         return self.root / "claims"
+
+    def claimed(self, but: Path | None = None) -> set[str]:
+        """The models whose checkpoints some study keeps, leaving out the claim `but`."""
+        files = (file for file in self.claims.glob("[!.]*.json") if file != but)
+        return {model for file in files for model in read_json(file)}
 
     @property
     def studies(self) -> Path:

@@ -15,6 +15,7 @@ from shiftgauge.workflow.forcing import Redo
 from shiftgauge.workflow.graph import Graph, Job
 from shiftgauge.workflow.outdated import STAMP
 from shiftgauge.workflow.plan import Plan
+from shiftgauge.workflow.store import slug
 
 # These settings say how a study is run, not what it finds.
 HOW_IT_RUNS = {"shard_size", "save_seconds", "memory_mb", "minutes", "keep", "threads", "device"}
@@ -60,7 +61,7 @@ def _note_on_replaced(graph: Graph) -> str:
     if not changed:
         return ""
     config = _config_for(plan, old)
-    path = graph.store.results / f"{graph.staging.name[:-9]}-{digest(config)[:8]}.json"
+    path = graph.store.results / f"{slug(plan.name)}-{digest(config)[:8]}.json"
     write_bytes(path, json.dumps(config, indent=1).encode())
     return (
         f"This replaced results of other settings ({', '.join(sorted(changed))}). To bring them "
