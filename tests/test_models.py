@@ -131,6 +131,26 @@ def test_rounded_per_cent_are_read_as_probabilities(places):
     assert of_outputs(source / 100, y, target / 100) == numbers(estimate(None, (source, y), target))
 
 
+def top_classes(count, spread):
+    """Probabilities of 10 classes, of which all but the `count` largest were saved as 0."""
+    p = torch.tensor(np.random.default_rng(0).normal(0, spread, (2, 500, 10))).softmax(2).numpy()
+    return p * (p >= np.sort(p)[..., -count, None])
+
+
+def test_per_cent_that_lack_the_least_classes_are_read_as_such_probabilities_are():
+    source, target = top_classes(5, 2.0)
+    y = nearly_right(source)
+    assert 0.95 < np.median(source.sum(1)) < 0.985
+    assert of_outputs(source, y, target) == numbers(estimate(None, (100 * source, y), 100 * target))
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_probabilities_that_lack_much_of_their_sum_are_not_read_as_logits(scale):
+    source, target = scale * top_classes(2, 1.0)
+    with pytest.raises(UserError, match="only the largest"):
+        estimate(None, (source, nearly_right(source)), target)
+
+
 def test_random_state_and_precision_flags_come_back(toy, request):
     model, x, y, t = toy
     request.addfinalizer(lambda: setattr(torch.backends.cudnn, "allow_tf32", True))

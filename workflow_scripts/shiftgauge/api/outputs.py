@@ -93,10 +93,24 @@ class Scores:
         rounding = min(0.9, 0.02 + 0.005 * self.count)  # of each score to two places
         near = (abs(sums - 1) <= rounding) & (sample.max(1) <= 1 + SLACK) | (sums == 0)
         if not self.from_network:
-            # A narrow band, since logits can sum to about 100 too: CLIP's are near 25 each.
+            # Logits can sum to about 100 too, as CLIP's do. But then none of them is near 0.
             whole = np.array_equal(sample, sample.round())
-            near |= abs(sums - 100) <= (2 + self.count / 10 if whole else 0.5 + self.count / 20)
+            narrow = 2 + self.count / 10 if whole else 0.5 + self.count / 20
+            near |= abs(sums - 100) <= np.where(sample.min(1) < 1, 100 * rounding, narrow)
         return bool(np.mean(near) > 0.5)
+
+    def refuse_if_cut_off(self) -> None:
+        """Saved logits hardly ever have 0 as the least score of a row. Top-k probabilities do."""
+        if self.from_network or self.one_column or self.lowest != 0:
+            return
+        zero = self._sample() == 0
+        # A class that is always 0 is the base of logits, as in a multinomial regression.
+        if zero[:, ~zero.all(0)].any(1).mean() > 0.9:
+            raise UserError(
+                f"The scores of {self.about.name} look like votes, or like probabilities of which "
+                "only the largest were saved. Give all classes' probabilities, summing to 1. If "
+                "they are logits, subtract each row's largest."
+            )
 
     def refuse_unless_probabilities(self) -> None:
         top = 100 if not self.one_column and np.median(self._sample().sum(1)) > 50 else 1
@@ -157,6 +171,8 @@ def _decide_on_probabilities(sides: list[Scores]) -> None:
         side.probabilities = probabilities
         if probabilities:
             side.refuse_unless_probabilities()
+        elif len(side) >= 20:
+            side.refuse_if_cut_off()
 
 
 def order_of(names: Sequence[Any], wanted: Sequence[Any], name: str) -> np.ndarray | None:
