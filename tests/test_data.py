@@ -220,6 +220,11 @@ def test_photo_corruptions_grow_with_severity_whichever_rows_are_read_together(k
     assert np.array_equal(severe[rows][[7, 2]], severe[np.array([7, 2])])
 
 
+def test_no_other_kind_takes_a_number_of_test_images():
+    with pytest.raises(ValueError, match="only for the kind"):
+        Dataset(kind="cifar10-c", test_images=100)
+
+
 def test_a_corrupted_folder_can_use_a_sample_of_its_test_images(tmp_path):
     write_images(tmp_path, ("train", "test"), count=30)
 

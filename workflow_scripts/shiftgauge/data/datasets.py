@@ -46,6 +46,12 @@ class Dataset(Settings):
         is_file = isinstance(given, dict) and is_table(given.get("path"))
         return {"kind": "table"} | given if is_file else given
 
+    @model_validator(mode="after")
+    def _test_images_are_used(self) -> "Dataset":
+        if self.test_images and self.kind != "corrupted-folder":
+            raise ValueError("`test_images` is only for the kind corrupted-folder. Remove it")
+        return self
+
     @property
     def reader(self) -> Kind:
         return kinds.named(self.kind)(self)
