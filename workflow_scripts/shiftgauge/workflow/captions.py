@@ -1,5 +1,6 @@
 """A study's caption, worked out from the settings that ran and the published protocol's."""
 
+import math
 from collections.abc import Iterator
 from functools import cache
 
@@ -39,7 +40,9 @@ def _counted(count: int, thing: str) -> str:
 
 def _drawn(name: str, distribution: str | list[float]) -> str:
     low, high = bounds(distribution)
-    low, high = (int(low), int(high)) if name == "batch_size" else (low, high)
+    if name == "batch_size":  # it is rounded down, and the end of a range is never drawn
+        is_range = isinstance(distribution, str) and low < high
+        low, high = int(low), math.ceil(high) - 1 if is_range else int(high)
     return f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}"
 
 
