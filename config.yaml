@@ -78,7 +78,7 @@ studies:
   rotated-mnist-narrow:
     extends: rotated-mnist-small
     trials: 20
-    training: {steps: 5000, batch_size: "2^U(3, 4)", precision: bfloat16}
+    training: {steps: 5000, batch_size: "2^U(3, 4)"}
     shard_size: 10
     noise: {models: 3}
 
@@ -98,7 +98,7 @@ studies:
     training:
       learning_rate: 10^U(-4.5, -2.5)
       batch_size: 2^U(3, 3.5)
-      precision: bfloat16
+      precision: auto
     measures: [entropy, jacobian]
 
   pacs:
@@ -184,7 +184,7 @@ studies:
     protocol: projnorm-cifar10
     image_size: 32
     network: {input_size: 64}
-    training: {steps: 1000, precision: bfloat16}
+    training: {steps: 1000}
     samples: 2000
     settings:
       projnorm: {steps: 100, batch_size: 64}

@@ -12,7 +12,9 @@ from project import ROOT, plan_of, tiny
 from shiftgauge import cli
 from shiftgauge.errors import UserError
 from shiftgauge.measures.registry import Registry
+from shiftgauge.workflow import config_files
 from shiftgauge.workflow.cluster import Place
+from shiftgauge.workflow.config import resolve
 from shiftgauge.workflow.graph import Graph
 
 
@@ -35,6 +37,22 @@ def models(plan):
 )
 def test_the_size_of_each_study(tmp_path, study, count):
     assert len({model.id for model in models(plan_of(tmp_path, study=study))}) == count
+
+
+def test_no_study_insists_on_bfloat16_which_many_processors_only_emulate():
+    raw = config_files.read(ROOT / "config.yaml")
+    studies = (
+        each for name in raw["studies"] for each in resolve(raw | {"study": name})[1].values()
+    )
+    assert {study.training.precision for study in studies} == {"auto", "float32"}
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "shown"),
+    [("2^U(3, 4)", "8 to 15"), ("2^U(3, 4.5)", "8 to 22"), ([8, 16], "8 to 16")],
+)
+def test_a_caption_names_only_batch_sizes_that_can_be_drawn(tmp_path, batch_size, shown):
+    assert f"batch size {shown}," in plan_of(tmp_path, study="quick", batch_size=batch_size).label
 
 
 def test_hyperparameters_follow_the_papers_distributions(tmp_path):
