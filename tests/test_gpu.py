@@ -53,7 +53,7 @@ def test_a_card_that_torch_cannot_use_gives_the_cpu_and_names_the_wheel(card, er
     card(RuntimeError(error), (7, 0))
     assert device.default_device.__wrapped__().type == "cpu"
     said = capsys.readouterr().err
-    assert error[:40] in said and "whl/cu126" in said
+    assert error[:40] in said and "whl/cu126" in said and "torch==" not in said
     with pytest.raises(UserError, match="whl/cu126"):
         device.set_up.__wrapped__("cuda", torch.get_num_threads())
 

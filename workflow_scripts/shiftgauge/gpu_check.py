@@ -11,6 +11,7 @@ from importlib.metadata import version
 from typing import NamedTuple
 
 # The build for CUDA 12.6 runs on every CUDA 12 driver, and on cards from Maxwell to Hopper.
+# It ends with torch 2.14, so the advice names no version.
 OLDER_BUILD = "https://download.pytorch.org/whl/cu126"
 BUSY = ("out of memory", "busy or unavailable")  # such a card works; another process has it now
 
@@ -21,11 +22,10 @@ class Verdict(NamedTuple):
 
 
 def _advice(cause: str) -> str:
-    packages = " ".join(f"{p}=={version(p).split('+')[0]}" for p in ("torch", "torchvision"))
     return (
         f"torch {version('torch')} cannot run on a GPU here: {cause}\n"
         "For a CUDA 12 driver or a card older than Turing, such as a V100, install the other build:"
-        f"\n  pip install --force-reinstall {packages} --index-url {OLDER_BUILD}\n"
+        f"\n  pip install --force-reinstall torch torchvision --index-url {OLDER_BUILD}\n"
         "With uv, put `uv` before that line and use `uv run --no-sync` from then on."
     )
 
