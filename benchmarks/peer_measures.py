@@ -55,7 +55,7 @@ def measures(args: argparse.Namespace) -> None:
     erm = ERM(saved["model_input_shape"], saved["model_num_classes"], 5, saved["model_hparams"])
     erm.load_state_dict(saved["model_dict"])
 
-    erm.predict(torch.rand(750, 1, 28, 28)).sum().backward()  # warms up
+    erm.to(DEVICE).predict(torch.rand(750, 1, 28, 28, device=DEVICE)).sum().backward()  # warms up
     erm.zero_grad()
 
     def stop(*_: object) -> None:
