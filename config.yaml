@@ -123,6 +123,25 @@ studies:
   paper:
     combines: [rotated-mnist, pacs, vlcs]
 
+  # The published study: a smaller ResNet, on smaller images, for a fifth of the steps. Needs a GPU.
+  pacs-resnet18:
+    extends: pacs
+    image_size: 128
+    conditions: [[art_painting], [sketch], [art_painting, cartoon], [cartoon, photo], [photo, sketch]]
+    trials: 20
+    splits: 1
+    network: {name: resnet18.tv_in1k}
+    training: {steps: 1000}
+    control: false
+    noise: {models: 1}
+    settings:
+      jacobian: {samples: 250}
+      mixup: {samples: 250}
+      sharpness: {samples: 250, bisections: 8}
+      projnorm: {steps: 100, batch_size: 64}
+      rotation: {samples: 250}
+      invariance: {samples: 250}
+
   # All of PACS, in about half an hour on 2 cores.
   pacs-small:
     extends: pacs
