@@ -5,11 +5,10 @@ import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from shiftgauge.device import default_device
 
-T = TypeVar("T")
 DEVICE = default_device().type
 JOBS = 1 if DEVICE == "cuda" else os.cpu_count() or 1  # as the workflow would run
 # glibc then keeps freed memory. Otherwise page faults can be half of a peer's time.
@@ -26,7 +25,7 @@ def jobs(count: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
 
 
-def as_job(function: Callable[..., T], *args: Any) -> T:
+def as_job[T](function: Callable[..., T], *args: Any) -> T:
     with jobs(1) as pool:
         return pool.submit(function, *args).result()
 

@@ -3,7 +3,7 @@
 channels:
   - conda-forge
 dependencies:
-  - python=3.12
+  - python=3.14
   - pytorch-cpu>=2.11
   - torchvision>=0.26
   - timm>=1.0.20

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
@@ -16,7 +15,6 @@ from filelock import BaseFileLock, FileLock, Timeout
 from shiftgauge import gpu_check
 from shiftgauge.errors import UserError
 
-T = TypeVar("T")
 HAVE_FLOAT64 = ("cpu", "cuda")  # Apple's MPS does not
 _held: list[BaseFileLock] = []
 
@@ -85,7 +83,7 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, RuntimeError) and "out of memory" in str(error)  # MPS has no class
 
 
-def within_memory(work: Callable[[], T], shrink: Callable[[], bool], advice: str) -> T:
+def within_memory[T](work: Callable[[], T], shrink: Callable[[], bool], advice: str) -> T:
     """`work()`, again after `shrink()` whenever the GPU's memory runs out, until that is false."""
     while True:
         try:
@@ -99,7 +97,7 @@ def within_memory(work: Callable[[], T], shrink: Callable[[], bool], advice: str
                 ) from error
 
 
-def on_gpu_if_it_fits(work: Callable[[torch.device], T], device: torch.device) -> T:
+def on_gpu_if_it_fits[T](work: Callable[[torch.device], T], device: torch.device) -> T:
     """`work(device)`, or again on the CPU if memory runs out. For work that cannot be cut up."""
     try:
         return work(device)

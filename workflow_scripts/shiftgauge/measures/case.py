@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
     from shiftgauge.measures.classifier import Classifier
 
-T = TypeVar("T")
 LOG_ZERO = float(np.log(1e-37))  # the logit that stands for a probability of 0
 Values = Mapping[str, float | np.floating | Missing]
 
@@ -41,7 +40,7 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 class Shared:
-    def once(self, function: Callable[..., T], *args: Hashable) -> T:
+    def once[T](self, function: Callable[..., T], *args: Hashable) -> T:
         """`function(self, *args)`, computed once however many targets ask for it."""
         done = vars(self).setdefault("_done", {})
         if (function, args) not in done:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +16,6 @@ from shiftgauge.models.architecture import HEAD
 from shiftgauge.models.loading import Saved
 from shiftgauge.models.networks import Network, place
 
-M = TypeVar("M", bound=nn.Module)
-T = TypeVar("T")
 MOST_SQUEEZE = 1024
 
 
@@ -61,7 +59,7 @@ def _can_be_copied(value: Any) -> bool:
     return True
 
 
-def copied(module: M, stand_ins: dict[int, Any] | None = None) -> M:
+def copied[M: nn.Module](module: M, stand_ins: dict[int, Any] | None = None) -> M:
     """A deep copy, also of a module that holds computed tensors, as a pruned one does.
 
     `stand_ins` replace objects, by their `id`. What cannot be copied, such as a lock, is shared.
@@ -196,7 +194,7 @@ class Classifier(nn.Module):
         most = 256 if self.saved and pixels <= 16 * 16 else 64
         return min(most, max(4, 1_200_000 // pixels)) * (1 if self.device.type == "cpu" else 8)
 
-    def within_memory(self, work: Callable[[], T]) -> T:
+    def within_memory[T](self, work: Callable[[], T]) -> T:
         """`work()`, started again with batches of half the size if the GPU's memory runs out."""
 
         def halve() -> bool:

@@ -1,7 +1,6 @@
 """The networks: a backbone that gives features, dropout, and a linear head."""
 
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +10,6 @@ from shiftgauge.errors import UserError, unknown
 from shiftgauge.models import tensors
 from shiftgauge.models.architecture import DIGITS, HEAD, Architecture
 
-M = TypeVar("M", bound=nn.Module)
 ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 
 
@@ -103,7 +101,7 @@ def _use_onednn_everywhere(module: nn.Module) -> None:
                 layer.dilation = (2, 2)
 
 
-def place(module: M, device: torch.device, bfloat16: bool = False) -> M:
+def place[M: nn.Module](module: M, device: torch.device, bfloat16: bool = False) -> M:
     """Move to `device`, in the form that runs fastest there. It computes the same."""
     module.to(device)
     on_cpu = device.type == "cpu"

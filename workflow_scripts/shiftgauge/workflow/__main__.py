@@ -28,3 +28,5 @@ if __name__ == "__main__":
         print(f"shiftgauge: {error}", file=sys.stderr)
         sys.exit(2)
     gc.freeze()  # exit without walking every object that torch made
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # or Triton lists those objects as leaks
