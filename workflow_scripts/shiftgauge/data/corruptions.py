@@ -50,7 +50,8 @@ def _elastic(x: np.ndarray, pixels: float, rng: Rng) -> np.ndarray:
 
 def _occlude(x: np.ndarray, size: int, rng: Rng) -> np.ndarray:
     offset = np.arange(28) - rng.integers(4, 25 - size, (2, len(x), 1))
-    rows, columns = (offset >= 0) & (offset < size)
+    covered: np.ndarray = (offset >= 0) & (offset < size)
+    rows, columns = covered
     return x * ~(rows[:, :, None] & columns[:, None, :])
 
 

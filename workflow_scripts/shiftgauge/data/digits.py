@@ -46,7 +46,7 @@ def _read_idx(folder: Path, name: str) -> np.ndarray:
         raise UserError(f"MNIST is incomplete: put {name} or {name}.gz in {folder / 'raw'}.")
     content = unpacked(path)
     try:
-        shape = np.frombuffer(content, ">u4", content[3], offset=4)
+        shape = np.frombuffer(content, ">u4", content[3], offset=4).tolist()
         return np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
     except (ValueError, IndexError) as error:
         raise UserError(f"{path} is not a whole MNIST file. Delete it to download it.") from error

@@ -17,14 +17,15 @@ class Reservoir:
         rows = np.arange(self.seen, self.seen + count)
         slots = np.where(rows < self.size, rows, self.rng.random(count) * (rows + 1)).astype(int)
         for i in np.flatnonzero(slots < self.size):
-            self.slots[slots[i]] = rows[i], {name: c[i].copy() for name, c in columns.items()}
+            row = {name: column[i].copy() for name, column in columns.items()}
+            self.slots[int(slots[i])] = int(rows[i]), row
         self.seen += count
 
     def finish(self, count: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """A random order of `count` rows that starts with the sample, and the sample's columns."""
         if not self.seen:
             self.add(count, {})
-        kept = [self.slots[slot] for slot in self.rng.permutation(len(self.slots))]
+        kept = [self.slots[slot] for slot in self.rng.permutation(len(self.slots)).tolist()]
         first = np.array([row for row, _ in kept], int)
         rest = self.rng.permutation(np.setdiff1d(np.arange(self.seen), first))
         columns = {name: np.stack([row[name] for _, row in kept]) for name in kept[0][1]}

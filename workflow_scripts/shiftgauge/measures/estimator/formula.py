@@ -28,14 +28,14 @@ class Disagreement(NamedTuple):
 
 def drifted(e: Evidence) -> np.ndarray:
     """From 0, where a new class balance explains the target's logits, to 1."""
-    return np.minimum(e.drift / FULL_DRIFT, 1)
+    return np.asarray(np.minimum(e.drift / FULL_DRIFT, 1))
 
 
 def from_new_balance(e: Evidence) -> np.ndarray:
     """The error at the new class balance. A change that noise could explain is left out."""
     change = e.new_balance - e.source_error
     real = 1 - 2 * e.balance_noise**2 / np.maximum(change**2, 1e-12)
-    return e.source_error + change * np.maximum(real, 0)
+    return np.asarray(e.source_error + change * np.maximum(real, 0))
 
 
 def from_confidence(e: Evidence) -> np.ndarray:
@@ -43,7 +43,7 @@ def from_confidence(e: Evidence) -> np.ndarray:
 
     So the share that passed it may not far exceed what the probabilities themselves expect.
     """
-    return np.minimum(e.thresholded, e.same_balance + MOST_EXCESS)
+    return np.asarray(np.minimum(e.thresholded, e.same_balance + MOST_EXCESS))
 
 
 def from_moved_predictions(e: Evidence, c: Constants) -> np.ndarray:

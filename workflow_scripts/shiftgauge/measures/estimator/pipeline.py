@@ -99,7 +99,7 @@ class Pool:
         on_target = _agreement_beyond_chance(first.predictions, other.predictions)
         noise = 3 / np.sqrt(len(first.predictions))
         other_balance = np.abs(first.calibrated.mean(0) - other.calibrated.mean(0)).sum() / 2
-        return (
+        return bool(
             on_source > max(0.5, 3 * noise)
             and abs(on_target) < noise
             and max(first.evidence.drift, other.evidence.drift) < MILD_DRIFT
