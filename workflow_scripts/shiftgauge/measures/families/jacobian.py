@@ -1,5 +1,7 @@
 """Input sensitivity: the Frobenius norm of ∂p/∂x, per example."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 
@@ -31,6 +33,16 @@ DESCRIPTIONS = {
 }
 
 
+def _softmax(z: torch.Tensor) -> torch.Tensor:
+    """Sums in the order of the classes.
+
+    torch's own order depends on the processor. That decides whether a top probability rounds to 1,
+    which changes the example's norm by up to a half.
+    """
+    weights = (z - z.amax(1, keepdim=True)).exp()
+    return weights / reduce(torch.add, weights.split(1, 1))
+
+
 def norms(sample: Sample, model: Classifier, count: int) -> np.ndarray:
     """One backward pass per class and batch."""
     found = []
@@ -38,9 +50,10 @@ def norms(sample: Sample, model: Classifier, count: int) -> np.ndarray:
         x = batch.detach().requires_grad_()
         z = model(x)
         total = in_float64(torch.zeros(len(x), device=x.device))
-        for column in z.softmax(1).unbind(1):
+        p = _softmax(z.detach())
+        for k in range(p.shape[1]):
+            slope = p * ((torch.arange(p.shape[1], device=p.device) == k).float() - p[:, k, None])
             # Each example's ∂p_k/∂z goes back at unit size, so that tiny ones do not underflow.
-            (slope,) = torch.autograd.grad(column.sum(), z, retain_graph=True)
             size = slope.abs().amax(1).clamp(min=1e-30)
             (gradient,) = torch.autograd.grad(z, x, slope / size[:, None], retain_graph=True)
             total += (in_float64(size) * in_float64(gradient).flatten(1).norm(dim=1)) ** 2
