@@ -263,11 +263,11 @@ def test_nothing_in_a_checkpoint_is_executed(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    for zipped in (True, False):
+    for zipped, cause in ((True, "mkdir"), (False, r"before torch 1\.6")):
         torch.save(
             {"model_dict": Hostile()}, tmp_path / "model.pkl", _use_new_zipfile_serialization=zipped
         )
-        with pytest.raises(UserError, match="mkdir"):
+        with pytest.raises(UserError, match=cause):
             loading.load(tmp_path / "model.pkl")
     assert not (tmp_path / "ran").exists()
 

@@ -218,7 +218,7 @@ def test_precision_recall_and_f1_by_class(rng):
         draw(rng, 20_000, trained, 2, [0.1, 0.2, 0.3, 0.4]),
     )
     found = estimate(None, source, p, classes=["north", "east", "south", "west"])
-    *truth, support = precision_recall_fscore_support(y, p.argmax(1))
+    *truth, support = precision_recall_fscore_support(y, p.argmax(1), average=None)
     table = found.by_class()
     assert table.loc["east", "share"] == pytest.approx(support[1] / len(y), abs=0.01)
     assert table[["precision", "recall", "f1"]].T.to_numpy() == pytest.approx(

@@ -100,7 +100,9 @@ def test_linear_heads_reach_the_optimum_that_scikit_learn_finds():
     )
     for (x, y), p in zip(problems, found, strict=True):
         x = (x - x.mean(0)) / x.std(0) / np.sqrt(12)
-        expected = LogisticRegression(C=2, tol=1e-10, max_iter=1000).fit(x, y).predict_proba(x)
+        expected = (
+            LogisticRegression(alpha=0.5, tol=1e-10, max_iter=1000).fit(x, y).predict_proba(x)
+        )
         np.testing.assert_allclose(p[0].T[: len(x)], expected, atol=0.005)
 
 

@@ -18,6 +18,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from torch import nn
+from torch.jit._script import script  # public before torch 2.16
+from torch.jit._trace import trace
 from torch.nn.utils import parametrizations, prune
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision import datasets, transforms
@@ -70,8 +72,8 @@ def locked(model):
 
 
 WRAPPED = {
-    "scripted": torch.jit.script,
-    "traced": lambda model: torch.jit.trace(model, torch.ones(2, 5)),
+    "scripted": script,
+    "traced": lambda model: trace(model, torch.ones(2, 5)),
     "compiled": torch.compile,
     "parallel": nn.DataParallel,
     "pruned": pruned,
@@ -95,6 +97,14 @@ def test_wrapped_modules_give_the_plain_ones_values_and_are_untouched(toy, kind)
     assert all(np.isfinite(value) or every.reasons[name] for name, value in every.items())
     torch.testing.assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
     assert all(weight.requires_grad and weight.grad is None for weight in model.parameters())
+
+
+def test_an_exported_module_is_refused_as_its_dropout_may_be_on(toy):
+    plain, x, y, t = toy
+    exported = torch.export.export(plain, (torch.ones(2, 5),)).module()
+    for call in (estimate, measure):
+        with pytest.raises(UserError, match="was exported from"):
+            call(exported, (x, y), t)
 
 
 @pytest.mark.parametrize("last", [nn.Identity(), nn.Sigmoid()])

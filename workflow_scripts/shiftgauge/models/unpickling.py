@@ -26,14 +26,26 @@ _PLAIN_DATA: list[Any] = [
 ]
 
 
+def _is_old_format(path: Path) -> bool:
+    """Such a file starts with torch's magic number, as a pickle."""
+    with path.open("rb") as file:
+        return torch.serialization.MAGIC_NUMBER.to_bytes(10, "little") in file.read(32)
+
+
+def _why(path: Path, error: Exception) -> str:
+    if wanted := re.search(r"GLOBAL (\S+)", str(error)):
+        return f"loading it would run {wanted[1]}"
+    if _is_old_format(path):
+        return "it is in the format from before torch 1.6, which torch cannot read safely"
+    return "it is cut off, or something else"
+
+
 def unpickled(path: Path) -> Any:
     try:
         with torch.serialization.safe_globals(_PLAIN_DATA):
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a broken file can fail anywhere in the unpickler
-        wanted = re.search(r"GLOBAL (\S+)", str(error))
-        why = f"loading it would run {wanted[1]}" if wanted else "it is cut off, or something else"
         raise UserError(
-            f"{path} is not a usable checkpoint: {why}. Nothing was run. If you trust the file, "
-            "load it yourself and save the model's state_dict() alone."
+            f"{path} is not a usable checkpoint: {_why(path, error)}. Nothing was run. "
+            "If you trust the file, load it yourself and save the model's state_dict() alone."
         ) from error

@@ -56,6 +56,11 @@ def _opened(model: Any, options: Options) -> tuple[nn.Module | Saved, Any, Any]:
             f"Cannot run a {type(model).__name__}. Give a torch module, a Hugging Face pipeline, "
             "anything with predict_proba, or a checkpoint's path; or None, with saved outputs."
         )
+    if any(isinstance(m, torch.fx.GraphModule) and "eval" in vars(m) for m in model.modules()):
+        raise UserError(
+            "A module from torch.export cannot be put in evaluation mode. Give the module that "
+            "it was exported from; or None, with its saved outputs."
+        )
     own = copy_of(unwrapped(model), share_weights=options.weights is None)
     if options.weights is not None:
         path = Path(options.weights).expanduser()

@@ -31,7 +31,7 @@ class LinearProbe:
     @staticmethod
     def _fit(x: np.ndarray, labels: np.ndarray) -> LogisticRegression:
         with warnings.catch_warnings(action="ignore"):  # about many classes, or slow convergence
-            return LogisticRegression(C=1 / PENALTY, max_iter=200).fit(x, labels)
+            return LogisticRegression(alpha=PENALTY, max_iter=200).fit(x, labels)
 
     def _logits(self, features: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """A class that a fold never saw gets each row's lowest logit, less 1."""
