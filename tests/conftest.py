@@ -2,7 +2,11 @@ import os
 from pathlib import Path
 
 import pytest
-import torch
+
+from shiftgauge.process import tune_process
+
+tune_process()  # as the command does; page faults would slow the networks down
+import torch  # noqa: E402
 
 torch.set_num_threads(1)  # the suite runs two processes
 
