@@ -2,8 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -73,14 +72,8 @@ def trained(network: str, recipe: Recipe, device: torch.device) -> Run:
     return run
 
 
-@contextmanager
-def taking(path: str) -> Iterator[None]:
-    """Train on this path, however few the steps."""
-    fast_path.workload.failed.clear()
-    with patch.object(fast_path.workload, "paths", lambda steps: [path] * (path != "plain")):
-        yield
-    if fast_path.workload.failed:
-        raise ValueError(f"the {path} path could not be built")
+def take_fast_path(fast: bool) -> None:
+    fast_path.workload.steps = fast_path.REPAID_AFTER_STEPS * fast
 
 
 @cache
@@ -103,7 +96,7 @@ def case_on(device: torch.device, network: str, count: int) -> Case:
 
 
 def values_of(family: Family, case: Case, sizes: dict[str, int]) -> Result:
-    fast_path.workload.steps = 0  # so that nothing is compiled
+    take_fast_path(False)
     settings = {key: sizes[key] for key in family.defaults.keys() & sizes}
     return evaluate(family, family.resolved(settings), case)
 
@@ -117,15 +110,17 @@ def judged(difference: float, limit: float) -> str:
 class Work:
     def __init__(self, device: torch.device, tiny: bool) -> None:
         self.device, self.tiny = device, tiny
-        self.paths = ["plain", "recorded", "compiled"] if device.type == "cuda" else ["plain"]
+        self.paths = ["plain", "fast"] if device.type == "cuda" else ["plain"]
 
     def check_training(self, network: str, how: str, **settings: object) -> str:
         """The distance between the two devices' weights, as a share of how far they moved."""
         recipe = Recipe(steps=2 if self.tiny else 8, learning_rate=1e-3, batch_size=16, **settings)
+        take_fast_path(how == "fast")
         share = 0 if how == "streamed" else data.SHARE_OF_GPU
-        path = "plain" if how == "streamed" else how
-        with full_precision(), patch.object(data, "SHARE_OF_GPU", share), taking(path):
+        with full_precision(), patch.object(data, "SHARE_OF_GPU", share):
             here = trained(network, recipe, self.device)
+        if how == "fast" and not here.fast_update:
+            raise ValueError("the fast path could not be built")
         there = trained(network, recipe.model_copy(update={"precision": "float32"}), CPU)
         gpu, cpu, start = (
             torch.cat([weight.detach().cpu().flatten() for weight in each.parameters()])
@@ -166,8 +161,10 @@ class Work:
                 sum(interleave(tasks, TOGETHER if network == "digits" else 1))
                 return time.perf_counter() - start
 
-        with taking(path):
-            warming, step = seconds(3), seconds(steps) / steps / len(batches)
+        take_fast_path(path == "fast")
+        warming, step = seconds(3), seconds(steps) / steps / len(batches)
+        if path == "fast" and fast_path.workload.failed:
+            raise ValueError("the fast path could not be built")
         return f"{1000 * step:.2f} ms a step, after {warming:.0f} s of warming up"
 
     def time_family(self, name: str, network: str, count: int, settings: dict[str, int]) -> str:
@@ -187,10 +184,9 @@ class Work:
             **{name: partial(self.check_family, name) for name in FAMILIES},
             "fisher, through attention": partial(self.check_family, "fisher", "ViT"),
         }
-        for path in self.paths[1:]:
-            rows[f"Training, {path}, ResNet-18"] = partial(training, "ResNet-18", path, **resnet)
-            settings = {"schedule": "cosine", "precision": "bfloat16"}
-            rows[f"Training, {path}, digits"] = partial(training, "digits", path, **settings)
+        for optimizer in ("adam", "sgd") if "fast" in self.paths else ():
+            settings = {"optimizer": optimizer, "schedule": "cosine", "precision": "bfloat16"}
+            rows[f"Training, fast, {optimizer}"] = partial(training, "digits", "fast", **settings)
         return rows
 
     def timings(self) -> dict[str, Callable[[], str]]:

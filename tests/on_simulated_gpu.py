@@ -9,7 +9,6 @@ import runpy
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -32,7 +31,7 @@ from shiftgauge.models import checkpoint, tensors
 from shiftgauge.models.architecture import HEAD, Architecture
 from shiftgauge.models.frozen import Encoded
 from shiftgauge.models.networks import initial
-from shiftgauge.training import data, fast_path, trainer
+from shiftgauge.training import data, fast_path
 from shiftgauge.training.many_heads import ManyHeads
 from shiftgauge.training.recipe import Recipe
 from shiftgauge.training.sweep import Task
@@ -181,51 +180,38 @@ def cuda_run(recipe, steps_ahead):
 @pytest.mark.parametrize("resident", [True, False])
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_long_shard_replays_a_graph(recipe, resident, like_cuda, monkeypatch):
-    monkeypatch.setattr(fast_path, "compiled", lambda part: part)
+    monkeypatch.setattr(fast_path, "compiled", lambda loss: loss)
     monkeypatch.setattr(data, "SHARE_OF_GPU", 0.25 * resident)
     assert_trains_as_on_the_cpu(run := cuda_run(recipe, 25 * 5000))
     assert run.fast_update
 
 
-@pytest.mark.parametrize("steps_that_pay", [4, 5])
-def test_a_short_shard_compiles_nothing_and_records_if_that_pays(
-    steps_that_pay, like_cuda, monkeypatch
-):
+def test_a_short_shard_builds_nothing(like_cuda, monkeypatch):
     monkeypatch.setattr(fast_path, "compiled", compiled := Mock())
-    monkeypatch.setattr(fast_path, "RECORDING_PAYS_AFTER", steps_that_pay)
-    assert_trains_as_on_the_cpu(run := cuda_run(RECIPES[0], 12 * 700))
+    assert_trains_as_on_the_cpu(cuda_run(RECIPES[0], 12 * 700))
     compiled.assert_not_called()
-    assert bool(run.fast_update) == (steps_that_pay == 4)  # the first of the 5 steps is plain
 
 
-def no_compiler(features, *batch):
+def no_compiler(loss, *batch):
     """It fails late, when BatchNorm's statistics and the gradients have already changed."""
-    features(*batch).sum().backward()
+    loss(*batch).backward()
     raise RuntimeError("Failed to find C compiler.")
 
 
-def waiting(features, *batch):
-    (found := features(*batch)).sum().item()
-    return found
+def waiting(loss, *batch):
+    (value := loss(*batch)).item()
+    return value
 
 
 @pytest.mark.parametrize(("broken", "cause"), [(no_compiler, "C compiler"), (waiting, "waits")])
-def test_a_failed_build_leaves_no_trace_gives_way_to_recording_and_is_not_tried_again(
+def test_a_failed_build_leaves_no_trace_and_is_not_tried_again(
     broken, cause, like_cuda, monkeypatch, capsys
 ):
-    monkeypatch.setattr(fast_path, "compiled", lambda part: partial(broken, part))
-    monkeypatch.setattr(fast_path, "RECORDING_PAYS_AFTER", 1)
+    monkeypatch.setattr(fast_path, "compiled", lambda loss: lambda *batch: broken(loss, *batch))
     for recipe in RECIPES[:2][::-1]:
         assert_trains_as_on_the_cpu(run := cuda_run(recipe, 25 * 5000))
-        assert run.fast_update
+        assert run.fast_update is None
     assert capsys.readouterr().err.count(cause) == 1
-
-
-def test_a_network_that_waits_for_the_gpu_takes_the_plain_path(like_cuda, monkeypatch):
-    monkeypatch.setattr(fast_path, "RECORDING_PAYS_AFTER", 1)
-    monkeypatch.setattr(trainer, "_features", partial(waiting, trainer._features))
-    assert_trains_as_on_the_cpu(run := cuda_run(RECIPES[1], 0))
-    assert run.fast_update is None and fast_path.workload.failed == {"recorded"}
 
 
 def test_saving_and_resuming(tmp_path):

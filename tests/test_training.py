@@ -252,26 +252,25 @@ def test_crops_flips_and_greying_have_the_stated_distributions():
     assert 0.749 < ratio.min() < 0.8 and 1.25 < ratio.max() < 1.334 and height.max() < 1.001
 
 
-def test_the_gpus_step_compiles_whole_and_once_for_all_batch_sizes_and_dropouts(monkeypatch):
+def test_the_gpus_step_compiles_whole_and_once_for_all_models_and_batch_sizes(monkeypatch):
     graphs = []
 
     def backend(graph, inputs):
         graphs.append(graph)
         return graph
 
-    compiled = torch.compile(trainer._features, backend=backend, fullgraph=True)
+    compiled = torch.compile(trainer._loss, backend=backend, fullgraph=True)
     monkeypatch.setattr(torch, "compile", lambda function: compiled)
-    features = fast_path.compiled.__wrapped__(trainer._features)
-    for seed, (batch, dropout) in enumerate(((5, 0.0), (9, 0.5))):
-        shape = RESNET.model_copy(update={"dropout": dropout})
+    loss = fast_path.compiled.__wrapped__(trainer._loss)
+    for seed, batch in enumerate((5, 9)):
         recipe = Recipe(
             steps=1, learning_rate=0.01, batch_size=batch, augment=True, optimizer="sgd"
         )
-        run = Run(initial(shape, seed), TrainingData([colour_part()], CPU), recipe, seed)
-        run.fast_update = partial(run._update, features)
+        run = Run(initial(RESNET, seed), TrainingData([colour_part()], CPU), recipe, seed)
+        run.fast_update = partial(run._update, loss)
         run.step()
         torch.testing.assert_close(
-            flat(run.network), flat(train(recipe, shape, colour_part(), seed))
+            flat(run.network), flat(train(recipe, RESNET, colour_part(), seed))
         )
     assert len(graphs) == 1
 

@@ -72,11 +72,8 @@ class Network(nn.Module):
             pixels = F.interpolate(pixels, (size, size), mode="bilinear", antialias=True)
         return (pixels - self.mean) / self.std
 
-    def classify(self, features: Tensor) -> Tensor:
-        return self.head(self.neck(self.dropout(features)))
-
     def forward(self, x: Tensor) -> Tensor:
-        return self.classify(self.backbone(x))
+        return self.head(self.neck(self.dropout(self.backbone(x))))
 
 
 def initial(architecture: Architecture, seed: int, weights: Path | None = None) -> Network:

@@ -1,19 +1,19 @@
-"""The fast paths on an NVIDIA GPU: a training step recorded as one CUDA graph, or compiled first.
+"""The fast path on an NVIDIA GPU: a training step compiled, and recorded as one CUDA graph.
 
-Compiling needs a C compiler and takes a while, so only a process with much to train does it.
+It needs a C compiler and a minute or two to build, so only a process with much to train takes it.
 """
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-COMPILING_PAYS_AFTER = 20_000  # steps of all the models in a process
-RECORDING_PAYS_AFTER = 50  # steps of one model
+# Compiling costs a minute or more, and saves some milliseconds a step.
+REPAID_AFTER_STEPS = 20_000
 REHEARSALS = 2  # steps in which kernels are compiled and tuned
 
 
@@ -22,34 +22,29 @@ class Workload:
     """What is known of all the training in this process."""
 
     steps: int = 0
-    failed: set[str] = field(default_factory=set)  # paths that are not tried again
+    failed: bool = False
 
     def expect(self, steps: int) -> None:
         """Count steps that the process is going to take, or has taken."""
         self.steps += steps
 
-    def paths(self, steps_left: int) -> list[str]:
-        """Those worth trying for a model with this many steps to go, the fastest first."""
-        pays = {
-            "compiled": self.steps >= COMPILING_PAYS_AFTER,
-            "recorded": steps_left >= RECORDING_PAYS_AFTER,
-        }
-        return [path for path in pays if pays[path] and path not in self.failed]
+    def repays_building(self) -> bool:
+        return self.steps >= REPAID_AFTER_STEPS and not self.failed
 
-    def give_up(self, path: str, error: Exception) -> None:
-        self.failed.add(path)
+    def give_up(self, error: Exception) -> None:
+        self.failed = True
         cause = str(error).strip().partition("\n")[0]
-        print(f"Training without the {path} path: {cause}", file=sys.stderr, flush=True)
+        print(f"Training without compiling, which failed: {cause}", file=sys.stderr, flush=True)
 
 
 workload = Workload()
 
 
 @cache
-def compiled(part: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """`part(network, *batch)`. One compilation serves every model and batch size in a process."""
+def compiled(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`loss(network, *batch)`. One compilation serves every model and batch size in a process."""
     torch._dynamo.config.recompile_limit = 64
-    function = torch.compile(part)
+    function = torch.compile(loss)
 
     def with_any_batch_size(network: torch.nn.Module, *batch: object) -> Tensor:
         # Copies, as torch would otherwise specialise on the tensors that these are views of.

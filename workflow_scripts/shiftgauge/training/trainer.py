@@ -6,7 +6,6 @@ Every random draw depends on the seed and the step alone, so a resumed run conti
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 
 import numpy as np
 import torch
@@ -25,16 +24,12 @@ from shiftgauge.training.recipe import Recipe
 BLOCK = 50  # steps whose draws are made at once
 
 
-def _precision(device: torch.device, bfloat16: bool) -> AbstractContextManager[object]:
-    return torch.autocast(device.type, torch.bfloat16, bfloat16, cache_enabled=False)
-
-
-def _features(network: Network, x: Tensor, draws: Tensor | None, bfloat16: bool) -> Tensor:
-    """The part of a step that is worth compiling. Dropout would compile again for every rate."""
+def _loss(network: Network, x: Tensor, y: Tensor, draws: Tensor | None, bfloat16: bool) -> Tensor:
     x = x / 255 if x.dtype == torch.uint8 else x
     x = network.normalise(x if draws is None else augment(x, draws))
-    with _precision(x.device, bfloat16):
-        return network.backbone(x)
+    with torch.autocast(x.device.type, torch.bfloat16, bfloat16, cache_enabled=False):
+        logits = network(x)
+    return F.cross_entropy(logits.float(), y, reduction="sum")
 
 
 class Run:
@@ -91,18 +86,13 @@ class Run:
         if self.recipe.augment:
             self.draws.copy_(self.block[2][offset])
 
-    def _update(self, features_of: Callable[..., Tensor] = _features) -> None:
+    def _update(self, loss_of: Callable[..., Tensor] = _loss) -> None:
         """Accumulate the batch's gradient, chunk by chunk, and move the weights."""
         bfloat16 = self.recipe.precision == "bfloat16"
         self.loss.zero_()
         for start in range(0, self.batch, self.chunk):
             x, y, draws = (t[start : start + self.chunk] for t in (self.x, self.y, self.draws))
-            features = features_of(
-                self.network, x, draws if self.recipe.augment else None, bfloat16
-            )
-            with _precision(x.device, bfloat16):
-                logits = self.network.classify(features)
-            loss = F.cross_entropy(logits.float(), y, reduction="sum")
+            loss = loss_of(self.network, x, y, draws if self.recipe.augment else None, bfloat16)
             (loss / self.batch).backward()
             self.loss += loss.detach() / self.batch
         self.optimiser.step()
@@ -117,19 +107,15 @@ class Run:
         return True
 
     def _build_fast_update(self) -> None:
-        """Take the fastest path that pays and works. Weights and optimiser stay as they were."""
-        for path in fast_path.workload.paths(self.recipe.steps - self.steps_done):
-            before = {name: value.clone() for name, value in self.state().items()}
-            try:
-                features = fast_path.compiled(_features) if path == "compiled" else _features
-                update = partial(self._update, features)
-                self.fast_update = fast_path.recorded(update, self.optimiser)
-            except Exception as error:  # the compiler, Triton and CUDA share no narrower base
-                fast_path.workload.give_up(path, error)
-            self.optimiser.zero_grad()
-            self.restore(before)
-            if self.fast_update:
-                return
+        """Whether or not that works, the weights and the optimiser are left as they were."""
+        before = {name: value.clone() for name, value in self.state().items()}
+        try:
+            loss = fast_path.compiled(_loss)
+            self.fast_update = fast_path.recorded(lambda: self._update(loss), self.optimiser)
+        except Exception as error:  # the compiler, Triton and CUDA share no narrower base
+            fast_path.workload.give_up(error)
+        self.optimiser.zero_grad()
+        self.restore(before)
 
     def _own_stream(self) -> AbstractContextManager[object]:
         if self.stream is None:
@@ -143,7 +129,7 @@ class Run:
             self._draw()
             self.rate.fill_(learning_rate(self.recipe, self.steps_done))
             # The first step is always plain, and finds a chunk that fits the memory.
-            if self.steps_here == 1 and self.stream:
+            if self.steps_here == 1 and self.stream and fast_path.workload.repays_building():
                 self._build_fast_update()
             seed_random(self.data.device, self.seed + self.steps_done + 1)  # for dropout
             if self.fast_update:
