@@ -123,25 +123,6 @@ studies:
   paper:
     combines: [rotated-mnist, pacs, vlcs]
 
-  # The published study: a smaller ResNet, on smaller images, for a fifth of the steps. Needs a GPU.
-  pacs-resnet18:
-    extends: pacs
-    image_size: 128
-    conditions: [[art_painting], [sketch], [art_painting, cartoon], [cartoon, photo], [photo, sketch]]
-    trials: 20
-    splits: 1
-    network: {name: resnet18.tv_in1k}
-    training: {steps: 1000}
-    control: false
-    noise: {models: 1}
-    settings:
-      jacobian: {samples: 250}
-      mixup: {samples: 250}
-      sharpness: {samples: 250, bisections: 8}
-      projnorm: {steps: 100, batch_size: 64}
-      rotation: {samples: 250}
-      invariance: {samples: 250}
-
   # All of PACS, in about half an hour on 2 cores.
   pacs-small:
     extends: pacs
@@ -165,9 +146,24 @@ studies:
       divergence: {steps: 80, restarts: 1}
       divergence_plus: {steps: 30}
       theory: {steps: 100}
-      projnorm: {steps: 16, batch_size: 32, bfloat16: false} # as in results/published
+      projnorm: {steps: 16, batch_size: 32}
       rotation: {samples: 150, steps: 100}
       invariance: {samples: 48}
+
+  # The same, larger and for longer, so that the models learn. Sized for 2 cores with bfloat16.
+  pacs-resnet18:
+    extends: pacs-small
+    image_size: 112
+    training:
+      steps: 400
+      learning_rate: 10^U(-4.5, -3.5)
+      batch_size: 2^U(3, 3.5)
+      warmup: 10
+      schedule: cosine
+      augment: false
+    shard_size: 5
+    settings:
+      fisher: {samples: 10}
 
   # The paper's 3,000 models of PACS as linear heads on a frozen encoder, for a laptop.
   pacs-dinov2:

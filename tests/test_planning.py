@@ -30,6 +30,7 @@ def models(plan):
         ("paper", 12_300),
         ("rotated-mnist-narrow", 140),
         ("pacs-small", 50),
+        ("pacs-resnet18", 50),
         ("office-home", 3000),
         ("projnorm-quick", 4),
         ("projnorm-cifar10", 2),
