@@ -20,7 +20,6 @@ from project import Project, plan_of, tiny, write_images
 from shiftgauge import cli
 from shiftgauge.data import digits
 from shiftgauge.errors import UserError
-from shiftgauge.measures.domainbed_replay import Replay
 from shiftgauge.models import loading
 from test_data import write_mnist
 
@@ -273,15 +272,9 @@ def test_nothing_in_a_checkpoint_is_executed(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_the_reference_run_is_reproduced(shared, capsys, monkeypatch):
-    """On each angle's held-out fifth. That settles the split, and the rest would take minutes."""
-
-    def held_out(replay):
-        return (replay.accuracy(index, "out", replay.interpolation) for index in range(6))
-
-    monkeypatch.setattr(Replay, "accuracies", held_out)
+def test_the_reference_run_is_reproduced(shared, capsys):
     before = sorted((shared / "data").rglob("*"))
     assert check(shared / "reference/domainbed_run", shared / "data") == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
-    assert len(rows) == 6 and all(abs(float(row[1]) - float(row[2])) <= 0.001 for row in rows)
+    assert len(rows) == 12 and all(abs(float(row[1]) - float(row[2])) <= 0.001 for row in rows)
     assert sorted((shared / "data").rglob("*")) == before
