@@ -51,8 +51,8 @@ def norms(sample: Sample, model: Classifier, count: int) -> np.ndarray:
         z = model(x)
         total = in_float64(torch.zeros(len(x), device=x.device))
         p = _softmax(z.detach())
-        for k in range(p.shape[1]):
-            slope = p * ((torch.arange(p.shape[1], device=p.device) == k).float() - p[:, k, None])
+        for k, one_hot in enumerate(torch.eye(p.shape[1], device=p.device)):
+            slope = p * (one_hot - p[:, k, None])
             # Each example's ∂p_k/∂z goes back at unit size, so that tiny ones do not underflow.
             size = slope.abs().amax(1).clamp(min=1e-30)
             (gradient,) = torch.autograd.grad(z, x, slope / size[:, None], retain_graph=True)
