@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from shiftgauge.models.hub import limit_timeouts
 from shiftgauge.process import tune_process
 
 tune_process()  # as the command does; page faults would slow the networks down
@@ -31,3 +32,4 @@ def hub():
     """For tests that load real models from Hugging Face."""
     if not os.environ.get("SHIFTGAUGE_HUB"):
         pytest.skip("SHIFTGAUGE_HUB is not set")
+    limit_timeouts()  # these tests also call timm and transformers themselves

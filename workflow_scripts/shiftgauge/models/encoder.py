@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from shiftgauge.errors import Missing, UserError
+from shiftgauge.models.hub import limit_timeouts
 
 HUB_SECONDS = 3
 MOST_TOKENS = 256
@@ -27,6 +28,7 @@ def _options_to_load(name: str) -> dict[str, Any]:
         isinstance(hub.try_to_load_from_cache(name, f), str) for f in files
     ):
         return {"local_files_only": True}
+    limit_timeouts()
     hub.get_hf_file_metadata(hub.hf_hub_url(name, files[0]), timeout=HUB_SECONDS)
     return {}
 

@@ -11,6 +11,7 @@ from torch import nn
 from shiftgauge.errors import UserError
 from shiftgauge.models import tensors
 from shiftgauge.models.architecture import Architecture
+from shiftgauge.models.hub import limit_timeouts
 from shiftgauge.models.networks import timm_model
 from shiftgauge.models.state import State, further_layers, read_state, some, stripped
 
@@ -83,6 +84,7 @@ def from_file(architecture: Architecture, file: Path) -> tuple[State, bool]:
 
 def _from_hub(architecture: Architecture) -> nn.Module:
     name = architecture.name
+    limit_timeouts()
     try:
         return timm_model(name, pretrained=True, num_classes=0, **architecture.options)
     except Exception as error:  # the hub's client and torch.load share no narrower base

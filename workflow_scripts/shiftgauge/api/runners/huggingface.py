@@ -11,6 +11,7 @@ from torch import nn
 
 from shiftgauge.api.runners.preprocessing import Picture, Preprocessing
 from shiftgauge.errors import UserError
+from shiftgauge.models.hub import limit_timeouts
 
 TASKS = ("text-classification", "sentiment-analysis", "image-classification")
 
@@ -70,6 +71,7 @@ class HuggingFacePreprocessing(Preprocessing):
 
         origin, options = self.config.name_or_path, {"trust_remote_code": False}
         loader: Any = AutoTokenizer if self.takes_text else AutoImageProcessor
+        limit_timeouts()
         try:
             if not origin:
                 raise ValueError("it was not loaded from a folder or the hub")
