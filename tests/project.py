@@ -13,6 +13,7 @@ import pandas as pd
 import yaml
 from PIL import Image
 
+from preloading import with_preloading
 from shiftgauge.workflow.bundle import read_config
 from shiftgauge.workflow.config import merged
 from shiftgauge.workflow.planner import make_plan
@@ -74,9 +75,12 @@ def photos(path="photos", **study):
 
 
 class Project:
-    def __init__(self, folder, config=None, own_code=False):
-        """`own_code` runs a copy of the source, which a test can edit."""
-        self.folder, self.env = folder, dict(os.environ)
+    def __init__(self, folder, config=None, own_code=False, preloaded=True):
+        """`own_code` runs a copy of the source, which a test can edit.
+
+        Without `preloaded`, every process starts as a user's does. See preloading.py.
+        """
+        self.folder, self.env, self.preloaded = folder, dict(os.environ), preloaded
         folder.mkdir(exist_ok=True)
         self.configure(config or tiny())
         if own_code:
@@ -96,7 +100,7 @@ class Project:
         return subprocess.Popen(
             [*self.command, *arguments],
             cwd=self.folder,
-            env=self.env,
+            env=with_preloading(self.env) if self.preloaded else self.env,
             text=True,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -32,7 +32,8 @@ def study(**changes):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("finished"), study(), own_code=True)
+    """Not preloaded, so that its copies run under other hash seeds."""
+    project = Project(tmp_path_factory.mktemp("finished"), study(), own_code=True, preloaded=False)
     write_images(project.folder / "data/photos")
     assert project.made("--cores", "2") == EVERYTHING
     project.first_output = project.output
@@ -242,9 +243,10 @@ def test_a_damaged_checkpoint_is_named_and_costs_nothing_else(project):
 
 
 def test_values_do_not_depend_on_cores_or_shard_size(finished, tmp_path):
-    other = Project(tmp_path, study(path=finished.folder / "data/photos"))
-    assert other.run("--cores", "1", "--config", "shard_size=1")["train"] == 2
-    pd.testing.assert_frame_equal(other.table(), finished.table(), check_exact=True)
+    other = Project(tmp_path, study(path=finished.folder / "data/photos"), preloaded=False)
+    assert other.run("gather", "--cores", "1", "--config", "shard_size=1")["train"] == 2
+    (gathered,) = tmp_path.glob("store/**/measures.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(gathered), finished.table(), check_exact=True)
 
 
 def test_a_lean_study_trains_only_what_it_must_and_deletes_nothing_of_another(project):
@@ -308,8 +310,9 @@ def test_a_killed_run_resumes_with_every_finished_model_kept(tmp_path, forced):
     )
     if forced:
         project.run("--until", "train")
-    old = project.files()
+    old, project.preloaded = project.files(), False  # or the signal would not reach the job
     process, deadline = project.start(*["-R", "train"] * forced), time.monotonic() + 300
+    project.preloaded = True
     while not (
         (kept := dict(project.files().items() - old.items()))
         and project.files("resume.*").keys() - {p.with_name("resume.safetensors") for p in kept}

@@ -44,7 +44,7 @@ def login():
 
 class OnSlurm(Project):
     def __init__(self, folder, login, stand_in="", **study):
-        super().__init__(folder, tiny(**{"measures": ["jacobian"]} | study))
+        super().__init__(folder, tiny(**{"measures": ["jacobian"]} | study), preloaded=False)
         self.login = login
         self.env["XDG_CONFIG_HOME"] = str(folder / "home")  # with no profile of the user's
         (folder / "Snakefile").write_text(SNAKEFILE.format(stand_in=stand_in, root=ROOT))

@@ -10,7 +10,7 @@ def test_the_wheel_carries_the_workflow_and_snakemakes_own_report_works(tmp_path
     subprocess.run(build, check=True, capture_output=True)
     with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
         wheel.extractall(tmp_path / "site")
-    project = Project(tmp_path / "work", tiny(measures=["entropy"]))
+    project = Project(tmp_path / "work", tiny(measures=["entropy"]), preloaded=False)
     project.env["PYTHONPATH"] = str(tmp_path / "site")
     project.run("--printshellcmds", "--verbose")
     assert str(tmp_path / "site/shiftgauge/bundle/Snakefile") in project.output
