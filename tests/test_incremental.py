@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from project import PRESENTING, ROOT, Project, photos, tiny, write_images
+from project import PRESENTING, ROOT, Project, photos, write_images
 
 FAMILIES = {"source_error", "target_error", "entropy", "jacobian"}
 NOTHING, EVERYTHING = (0, 0, set()), (2, 2, FAMILIES)
@@ -305,9 +305,9 @@ def test_as_a_module_with_a_partial_config_and_a_prefix(finished, tmp_path):
 
 @pytest.mark.parametrize("forced", [False, True])
 def test_a_killed_run_resumes_with_every_finished_model_kept(tmp_path, forced):
-    project = Project(
-        tmp_path, tiny(training={"steps": 500}, measures=["entropy"], save_seconds=0.1)
-    )
+    write_images(tmp_path / "data/photos", ["one", "two"])
+    slow = {"training": {"steps": 500, "batch_size": 16}, "image_size": 28}
+    project = Project(tmp_path, study(**slow, measures=["entropy"], save_seconds=0.1))
     if forced:
         project.run("--until", "train")
     old, project.preloaded = project.files(), False  # or the signal would not reach the job

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import slurm
-from project import ROOT, Project, tiny, write_program
+from project import ROOT, Project, photos, write_images, write_program
 
 pytestmark = [
     pytest.mark.skipif(
@@ -44,7 +44,8 @@ def login():
 
 class OnSlurm(Project):
     def __init__(self, folder, login, stand_in="", **study):
-        super().__init__(folder, tiny(**{"measures": ["jacobian"]} | study), preloaded=False)
+        super().__init__(folder, photos(**{"measures": ["jacobian"]} | study), preloaded=False)
+        write_images(folder / "data/photos", ["one", "two"])
         self.login = login
         self.env["XDG_CONFIG_HOME"] = str(folder / "home")  # with no profile of the user's
         (folder / "Snakefile").write_text(SNAKEFILE.format(stand_in=stand_in, root=ROOT))
@@ -63,8 +64,10 @@ class OnSlurm(Project):
 
 
 def test_a_study_survives_pre_emption_and_matches_a_local_run(tmp_path, login):
-    study = {"training": {"steps": 800}, "save_seconds": 0.2, "measures": ["jacobian"]}
-    local, cluster = Project(tmp_path / "local", tiny(**study)), OnSlurm(tmp_path, login, **study)
+    training = {"steps": 800, "batch_size": 16}
+    study = {"training": training, "image_size": 28, "save_seconds": 0.2, "measures": ["jacobian"]}
+    cluster = OnSlurm(tmp_path, login, **study)
+    local = Project(tmp_path / "local", photos(tmp_path / "data/photos", **study))
     local.run()
     workflow = cluster.start("--forceall")  # a retry resumes even so
     while workflow.poll() is None:  # until one model is finished and part of the next is saved
