@@ -290,6 +290,21 @@ def test_memory_does_not_grow_with_the_size_of_the_images(tmp_path):
     assert peak < 100e6
 
 
+def test_a_model_that_reuses_its_output_buffer_gives_the_same_values(toy):
+    model, x, y, target = toy
+    buffer = torch.zeros(10_000, 3)
+    reusing = Then(model, lambda z: buffer[: len(z)].copy_(z))
+    plain, found = (estimate(each, (x, y), target, batch_size=32) for each in (model, reusing))
+    assert (found.source_error, found.low, found.high) == (
+        plain.source_error,
+        plain.low,
+        plain.high,
+    )
+    names = "source_error,entropy_target,mmd_gaussian,mixup"
+    plain, found = (measure(each, (x, y), target, names) for each in (model, reusing))
+    assert dict(found) == pytest.approx(dict(plain))
+
+
 def test_class_folders_that_cannot_be_matched_ask_for_classes(tmp_path):
     source, model = (
         write_images(tmp_path, ["s"]) / "s",

@@ -16,10 +16,11 @@ def _logits_and_features(model: Classifier, images: Images, kept: int) -> list[n
     with full_precision():
         for x in model.batches(images):
             z, f = model.outputs(x)
-            logits.append(z)
-            features.append(f[: max(0, kept - seen)].clone())
+            # NumPy copies, since many small tensors fragment the heap.
+            logits.append(z.cpu().numpy().copy())
+            features.append(f[: max(0, kept - seen)].cpu().numpy().copy())
             seen += len(x)
-    return [torch.cat(blocks).cpu().numpy() for blocks in (logits, features)]
+    return [np.concatenate(blocks) for blocks in (logits, features)]
 
 
 def outputs(model: Classifier, parts: Parts) -> dict[str, dict[str, np.ndarray]]:

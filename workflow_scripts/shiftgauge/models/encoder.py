@@ -62,7 +62,8 @@ class Encoder:
 
     def _of_pixels(self, x: Tensor) -> np.ndarray:
         states = self._states(pixel_values=x)
-        return (states.mean((2, 3)) if states.dim() == 4 else states[:, 0]).numpy()
+        pooled = states.mean((2, 3)) if states.dim() == 4 else states[:, 0]
+        return pooled.numpy().copy()  # a view would keep every token's state in memory
 
     def __call__(self, images: Sequence[Image.Image]) -> np.ndarray:
         """A row of features for each 8-bit RGB image, at the size that the encoder suits."""

@@ -118,7 +118,9 @@ class ModuleRunner:
                     found = self.model.outputs(x, raw=True)
                 except Missing as missing:
                     self.lacks["features"] = str(missing)
-            return [arrays.as_array(each)[:count] for each in found or [self.model.scores(x)]]
+            # Copies: the model may reuse a tensor, and many small ones fragment the heap.
+            found = found or (self.model.scores(x),)
+            return [arrays.as_array(each)[:count].copy() for each in found]
         except UserError:
             raise
         except (RuntimeError, TypeError, ValueError, AssertionError, IndexError) as error:
@@ -158,7 +160,7 @@ class ModuleRunner:
         precision = full_precision() if reservoir else nullcontext()
         with torch.no_grad(), random_state_kept(self.model.device), precision:
             for batch, given in batches(inputs, self.options.batch_size):
-                labels += [] if given is None else [np.atleast_1d(arrays.as_array(given))]
+                labels += [] if given is None else [np.array(arrays.as_array(given), ndmin=1)]
                 work = partial(self._in_pieces, self.preprocessing.inputs(batch), bool(reservoir))
                 for x, (z, *features) in self.model.within_memory(work):
                     self.preprocessing.refuse_if_stored_for_others(z.shape[1])
