@@ -165,29 +165,27 @@ def test_a_full_disk_is_named_and_loses_nothing(tmp_path):
     assert {p: p.read_bytes() for p in tmp_path.glob("store/models/*/*")} == before
 
 
-def in_this_process(folder, config):
-    plan = plan_of(folder, **config)
+def in_this_process(folder, **study):
+    plan = plan_of(folder, **tiny(conditions=[[0], [75]], **study))
     stages.run(plan.save(), "all")
     values = pd.read_parquet(folder / "results/tiny/measures.parquet")
     return plan, values.set_index(["measure", "model_id", "target"])["value"].sort_index()
 
 
 def test_few_jobs_changes_no_value_and_keeps_each_conditions_pool_apart(tmp_path):
-    images = write_images(tmp_path / "photos", count=40)
-    study = {"conditions": [["one"], ["two"]], "measures": "agreement,h_div", "settings": SMALL}
+    study = {"measures": "agreement,h_div", "settings": SMALL}
     (many, apart), (few, together) = (
-        in_this_process(tmp_path / str(few), photos(images, **study, few_jobs=few))
-        for few in (False, True)
+        in_this_process(tmp_path / str(few), **study, few_jobs=few) for few in (False, True)
     )
     assert len(few.family_jobs) < len(many.family_jobs)
     assert apart.notna().all() and apart["h_div"].nunique() > 1
+    assert apart["agreement"].nunique() > 1  # or one pool of all would give the same
     pd.testing.assert_series_equal(apart, together, check_exact=True)
 
 
 def test_target_size_limits_what_measures_see_but_not_what_is_scored(tmp_path):
-    study = {"conditions": [[0]], "measures": "confidence"}
-    _, whole = in_this_process(tmp_path, tiny(**study))
-    plan, three = in_this_process(tmp_path, tiny(**study, target_size=3))
+    _, whole = in_this_process(tmp_path, measures="confidence")
+    plan, three = in_this_process(tmp_path, measures="confidence", target_size=3)
     pd.testing.assert_series_equal(whole["target_error"], three["target_error"])
     shard = next(iter(plan.shards.values()))
     model = shard.models[0]
