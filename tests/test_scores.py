@@ -214,3 +214,21 @@ def test_measure_takes_saved_outputs(three):
     assert found["estimated_error"] == pytest.approx(clean(p, y, t)[1])
     assert not found.reasons and "jacobian" not in found
     assert "torch model" in measure(None, (p, y), t, "jacobian").reasons["jacobian"]
+
+
+@pytest.mark.parametrize("buffer", [np.empty((100, 3)), torch.empty(100, 3, dtype=torch.float64)])
+def test_batches_that_are_yielded_in_one_buffer(three, buffer):
+    p, y, target, _ = three
+
+    def batches():
+        for batch in np.split(p, 6):
+            np.asarray(buffer)[:] = batch
+            yield buffer
+
+    labels = np.split(y, 6)
+    for source in (
+        (batches(), y),
+        zip(batches(), labels, strict=True),
+        ({"scores": z, "labels": own} for z, own in zip(batches(), labels, strict=True)),
+    ):
+        assert estimate(None, source, target).source_error == error_of(p, y)

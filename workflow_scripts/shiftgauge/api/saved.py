@@ -51,6 +51,21 @@ def _is_pair(data: Any) -> bool:
     return labels.shape[:1] == first.shape[:1] and labels.dtype.kind != "f"
 
 
+def _copied(batch: Any) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _copied(part) for key, part in batch.items()}
+    if isinstance(batch, tuple | list):
+        parts = [_copied(part) for part in batch]
+        return tuple(parts) if isinstance(batch, tuple) else parts
+    is_array = isinstance(batch, np.ndarray) or hasattr(batch, "detach")
+    return as_array(batch).copy() if is_array else batch
+
+
+def _collected(data: Any) -> Any:
+    """A stream's batches as a list. They are copied, since a model may reuse its output tensor."""
+    return [_copied(batch) for batch in data] if isinstance(data, Iterator) else data
+
+
 def _split(data: Any) -> tuple[Any, ...]:
     """Scores, and labels or None. Either may still be in batches."""
     if isinstance(data, Mapping):
@@ -59,9 +74,9 @@ def _split(data: Any) -> tuple[Any, ...]:
         return data[found[0]], data.get("labels")
     if hasattr(data, "label_ids"):  # what Hugging Face's Trainer.predict returns
         return data.predictions, data.label_ids
-    data = list(data) if isinstance(data, Iterator) else data
+    data = _collected(data)
     if _is_pair(data):
-        return tuple(list(each) if isinstance(each, Iterator) else each for each in data)
+        return tuple(map(_collected, data))
     if (
         isinstance(data, tuple | list)
         and data
